@@ -1,0 +1,133 @@
+//! The memory that the program shares with the probes while they run.
+
+use core::sync::atomic::AtomicU64;
+
+/// The one value of the `SHARED` array, which the program maps.
+#[repr(C)]
+pub struct Shared {
+    /// A [`Control`] word.
+    pub control: AtomicU64,
+    /// The last [`Generation`](crate::process::Generation) handed out, by either side.
+    pub last_generation: AtomicU64,
+    /// How deep memleak's own PID namespace lies, and the kernel's address of it.
+    pub namespace_level: AtomicU64,
+    pub namespace: AtomicU64,
+    /// A stack whose next allocation stops its process; [`STOP_AT_ANY`] for any, 0 for none. The
+    /// probe that matches resets it to 0.
+    pub stop_at: AtomicU64,
+}
+
+pub const STOP_AT_ANY: u64 = u64::MAX;
+
+/// Which allocations the heap probes record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sampling {
+    EveryCall,
+    /// Each call with probability `1 / n`.
+    Calls(u32),
+    /// Each call with probability `min(1, size / n)`.
+    Bytes(u32),
+}
+
+/// The word that every heap probe reads first. One store changes all of it, so that the probes on
+/// `malloc` and on `free` start and stop at the same instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Control {
+    pub on: bool,
+    /// Rises after each gap in tracing. A call that began in an earlier epoch is never completed,
+    /// and a block from one may have been freed unseen. Only the low 30 bits are kept.
+    pub epoch: u32,
+    pub sampling: Sampling,
+}
+
+impl Control {
+    #[inline(always)]
+    pub fn to_word(self) -> u64 {
+        let (by_bytes, n) = match self.sampling {
+            Sampling::EveryCall => (false, 0),
+            Sampling::Calls(n) => (false, n),
+            Sampling::Bytes(n) => (true, n),
+        };
+        u64::from(n) << 32
+            | u64::from(self.epoch << 2)
+            | u64::from(by_bytes) << 1
+            | u64::from(self.on)
+    }
+
+    #[inline(always)]
+    pub fn from_word(word: u64) -> Self {
+        let sampling = match ((word >> 32) as u32, word & 2 != 0) {
+            (0, _) => Sampling::EveryCall,
+            (n, false) => Sampling::Calls(n),
+            (n, true) => Sampling::Bytes(n),
+        };
+        Self { on: word & 1 != 0, epoch: word as u32 >> 2, sampling }
+    }
+}
+
+plain! {
+    /// How many calls a recorded one stands for, in units of [`Weight::ONE`].
+    pub struct Weight(pub u32);
+}
+
+impl Weight {
+    pub const ONE: Self = Self(256);
+
+    /// The weight of a call of `size` bytes, should it be drawn.
+    #[inline(always)]
+    pub fn of(sampling: Sampling, size: u64) -> Self {
+        let one = u64::from(Self::ONE.0);
+        let weight = match sampling {
+            Sampling::EveryCall => one,
+            Sampling::Calls(n) => u64::from(n) * one,
+            Sampling::Bytes(n) => u64::from(n) * one / size.max(1),
+        };
+        Self(weight.clamp(one, u64::from(u32::MAX)) as u32)
+    }
+
+    /// Draws a call with the inverse of its weight as the probability, given a uniform number.
+    #[inline(always)]
+    pub fn draws(self, random: u32) -> bool {
+        u64::from(random) * u64::from(self.0) < u64::from(Self::ONE.0) << 32
+    }
+
+    /// The bytes that a recorded block of `size` stands for.
+    #[inline(always)]
+    pub fn scale(self, size: u64) -> u64 {
+        size.wrapping_mul(u64::from(self.0)) / u64::from(Self::ONE.0)
+    }
+
+    /// What one recorded block adds to the variance of a count, `w * (w - 1)`, in units of `ONE`.
+    #[inline(always)]
+    pub fn variance(self) -> u64 {
+        self.scale(u64::from(self.0.saturating_sub(Self::ONE.0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_word_keeps_every_field(on: bool, epoch in 0..1u32 << 30, n in 1..=u32::MAX, kind in 0..3usize) {
+            let sampling = [Sampling::EveryCall, Sampling::Calls(n), Sampling::Bytes(n)][kind];
+            let control = Control { on, epoch, sampling };
+            prop_assert_eq!(Control::from_word(control.to_word()), control);
+        }
+
+        #[test]
+        fn chance_times_weight_is_one(n in 1..1u32 << 20, size in 0..1u64 << 21) {
+            let weight = Weight::of(Sampling::Bytes(n), size);
+            let last_drawn = ((1u64 << 40).div_ceil(weight.0.into()) - 1) as u32;
+            prop_assert!(weight.draws(last_drawn));
+            prop_assert!(last_drawn == u32::MAX || !weight.draws(last_drawn + 1));
+            prop_assert_eq!(weight == Weight::ONE, size.max(1) * 257 > u64::from(n) * 256);
+        }
+    }
+}

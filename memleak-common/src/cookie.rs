@@ -1,0 +1,203 @@
+//! What a probe is told about the place where it sits.
+
+/// The job of one probe site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Role {
+    /// The start of a function that allocates or reallocates.
+    Allocate = 0,
+    /// The start of a function that frees `pointer`, perhaps told its `size`.
+    Free = 1,
+    /// A place that an allocating function without a return probe passes on its way out, with its
+    /// result in the return register.
+    Exit = 2,
+    /// The dynamic loader's hook for debuggers: the set of libraries is changing.
+    Loader = 3,
+    /// The start of a throw, which abandons the thread's pending call.
+    Throw = 4,
+}
+
+/// Where an allocating function leaves its block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Yields {
+    /// It returns the block, or null.
+    Pointer = 0,
+    /// It returns 0 and stores the block through `pointer`, like `posix_memalign`.
+    Status = 1,
+    /// It resizes `pointer` in place and returns the size it reached, like `xallocx`.
+    UsableSize = 2,
+}
+
+/// A general register, as its index among the words of the kernel's `pt_regs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(pub u8);
+
+/// A probe's cookie. Registers say where the arguments are at the probe site, which need not be
+/// the function's first instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cookie {
+    pub role: Role,
+    pub yields: Yields,
+    pub size: Option<Register>,
+    /// Multiplies `size`, as in `calloc`.
+    pub count: Option<Register>,
+    /// The block to free or resize; with [`Yields::Status`], where the new one is stored.
+    pub pointer: Option<Register>,
+    /// What to add to the stack pointer here to get the one that the caller will see on return.
+    pub to_caller_sp: u16,
+    /// The function has a return probe; otherwise its [`Role::Exit`] sites complete the call.
+    pub return_probe: bool,
+    /// The function never reaches another probed function, so an unsampled call needs no return.
+    pub leaf: bool,
+    /// The word before a block is a glibc chunk header.
+    pub chunk_header: bool,
+    /// The kernel single-steps the instruction here, at the price of a second trap.
+    pub stepped: bool,
+    /// Which of [`Counters::site_hits`](crate::counters::Counters::site_hits) counts this site.
+    pub slot: u8,
+}
+
+impl Cookie {
+    /// A cookie with no arguments and no flags.
+    pub const fn new(role: Role) -> Self {
+        Self {
+            role,
+            yields: Yields::Pointer,
+            size: None,
+            count: None,
+            pointer: None,
+            to_caller_sp: 0,
+            return_probe: false,
+            leaf: false,
+            chunk_header: false,
+            stepped: false,
+            slot: 0,
+        }
+    }
+
+    pub fn to_word(self) -> u64 {
+        let register = |register: Option<Register>| register.map_or(0, |Register(index)| index + 1);
+        let flags = u8::from(self.return_probe)
+            | u8::from(self.leaf) << 1
+            | u8::from(self.chunk_header) << 2
+            | u8::from(self.stepped) << 3;
+        let [low, high] = self.to_caller_sp.to_le_bytes();
+        let (size, count, pointer) =
+            (register(self.size), register(self.count), register(self.pointer));
+        u64::from_le_bytes([
+            self.role as u8 | (self.yields as u8) << 4,
+            self.slot,
+            size,
+            count,
+            pointer,
+            flags,
+            low,
+            high,
+        ])
+    }
+}
+
+/// A cookie as the probes read it: field by field, to keep it in one register.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct CookieWord(pub u64);
+
+impl CookieWord {
+    #[inline(always)]
+    fn byte(self, index: u32) -> u8 {
+        (self.0 >> (8 * index)) as u8
+    }
+
+    #[inline(always)]
+    fn register(self, index: u32) -> Option<Register> {
+        self.byte(index).checked_sub(1).map(Register)
+    }
+
+    #[inline(always)]
+    pub fn is(self, role: Role) -> bool {
+        self.byte(0) & 15 == role as u8
+    }
+
+    #[inline(always)]
+    pub fn yields(self, yields: Yields) -> bool {
+        self.byte(0) >> 4 == yields as u8
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> u8 {
+        self.byte(1)
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> Option<Register> {
+        self.register(2)
+    }
+
+    #[inline(always)]
+    pub fn count(self) -> Option<Register> {
+        self.register(3)
+    }
+
+    #[inline(always)]
+    pub fn pointer(self) -> Option<Register> {
+        self.register(4)
+    }
+
+    #[inline(always)]
+    pub fn return_probe(self) -> bool {
+        self.byte(5) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn leaf(self) -> bool {
+        self.byte(5) & 2 != 0
+    }
+
+    #[inline(always)]
+    pub fn chunk_header(self) -> bool {
+        self.byte(5) & 4 != 0
+    }
+
+    #[inline(always)]
+    pub fn stepped(self) -> bool {
+        self.byte(5) & 8 != 0
+    }
+
+    #[inline(always)]
+    pub fn to_caller_sp(self) -> u64 {
+        self.0 >> 48
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::option;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_probes_read_what_was_written(
+            registers in [option::of(0..32u8), option::of(0..32u8), option::of(0..32u8)],
+            flags: [bool; 4],
+            to_caller_sp: u16,
+            slot: u8,
+        ) {
+            let [size, count, pointer] = registers.map(|index| index.map(Register));
+            let [return_probe, leaf, chunk_header, stepped] = flags;
+            let (role, yields) = (Role::Exit, Yields::Status);
+            let word = CookieWord(Cookie {
+                role, yields, size, count, pointer, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
+            }.to_word());
+            prop_assert!(word.is(role) && word.yields(yields));
+            prop_assert_eq!([word.size(), word.count(), word.pointer()], [size, count, pointer]);
+            prop_assert_eq!([word.return_probe(), word.leaf(), word.chunk_header(), word.stepped()], flags);
+            prop_assert_eq!((word.to_caller_sp(), word.slot()), (u64::from(to_caller_sp), slot));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! What a mapped ELF file says: its allocators, where to probe them, and how to unwind its code.

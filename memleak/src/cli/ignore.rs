@@ -1,0 +1,1 @@
+//! The flags that silence known sites.

@@ -1,0 +1,1 @@
+//! The flags that choose and shape the output.

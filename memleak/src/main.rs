@@ -1,0 +1,16 @@
+//! memleak finds what is leaking in a live Linux process. `docs/architecture.md` has the data flow.
+
+mod analysis;
+mod binary;
+mod cli;
+mod render;
+mod scan;
+mod snapshot;
+mod symbols;
+mod target;
+mod tracer;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

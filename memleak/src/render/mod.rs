@@ -1,0 +1,1 @@
+//! A file per output format, each a pure function of a snapshot.

@@ -1,0 +1,1 @@
+//! The traced processes: finding them, and the files that they have mapped.

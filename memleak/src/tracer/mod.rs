@@ -1,0 +1,1 @@
+//! The kernel side, as the program drives it.
