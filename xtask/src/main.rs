@@ -1,9 +1,11 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
+mod cross;
 mod debian;
 mod ebpf;
 mod paths;
 mod shell;
+mod test;
 mod toolchain;
 
 use std::process::ExitCode;
@@ -14,11 +16,13 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Test(test::Args),
     Ebpf(ebpf::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Test(args) => test::run(args),
         Task::Ebpf(args) => ebpf::run(args),
     };
     match result {

@@ -27,6 +27,18 @@ pub enum Arch {
 impl Arch {
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
 
+    pub fn host() -> Self {
+        if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 }
+    }
+
+    /// As Debian names it.
+    pub fn debian_name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Aarch64 => "arm64",
+        }
+    }
+
     /// As Rust and the kernel name it.
     pub fn name(self) -> &'static str {
         match self {

@@ -1,0 +1,61 @@
+//! `cargo xtask test`: the unit tests and the end-to-end tests, with all that they need.
+
+use anyhow::Result;
+
+use crate::debian;
+use crate::shell::{self, Run};
+
+/// Every package that builds for the host. Builds that select the same ones share their output.
+pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memleak-ebpf"];
+
+/// What the tests compile their targets with, and the real programs that they trace.
+const PACKAGES: &[&str] = &[
+    "binutils",
+    "g++",
+    "gcc",
+    "git",
+    "libc6-dev",
+    "libjemalloc-dev",
+    "libmimalloc-dev",
+    "libtcmalloc-minimal4",
+    "musl-tools",
+    "nginx",
+    "nodejs",
+    "perl",
+    "python3",
+    "redis-server",
+    "util-linux",
+    "xz-utils",
+];
+
+/// Installs what the tests need and runs them, as root.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the tests whose names contain one of these
+    filters: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    debian::install(PACKAGES)?;
+    shell::announce("Building memleak");
+    shell::cargo().arg("build").args(WORKSPACE).arg("--all-targets").run()?;
+
+    shell::announce("Testing");
+    let mut tests = shell::cargo();
+    // nextest runs the tests of different files side by side, and ends one that hangs.
+    if shell::has("cargo-nextest") {
+        tests.args(["nextest", "run"]);
+    } else {
+        tests.args(["test", "--all-targets"]);
+    }
+    tests.args(WORKSPACE).arg("--no-fail-fast");
+    if !shell::is_root() {
+        // Only the tests run as root, so that the build's files stay the user's. Asking for the
+        // password now keeps the prompt out of their captured output.
+        shell::as_root("true").run()?;
+        let path = format!("PATH={}", std::env::var("PATH").unwrap_or_default());
+        let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
+        tests.args(["--config", &format!("target.'cfg(unix)'.runner={runner}")]);
+    }
+    tests.arg("--").args(args.filters).run()
+}
