@@ -1,0 +1,185 @@
+//! What is said before the first site.
+
+use super::{Fact, Tone, change, counted, interval, percent, rate, size, verdict_word};
+use crate::snapshot::{
+    Exit, Kind, LimitOwner, Memory, Method, Site, Snapshot, Usage, Verdict, View, ViewKind,
+};
+use crate::units;
+
+/// "api (PID 4242)".
+pub fn target_name(snapshot: &Snapshot) -> String {
+    let name = units::printable(&snapshot.target.name);
+    let processes = &snapshot.target.processes[..];
+    let pids = processes.iter().take(4).map(|process| process.pid.to_string());
+    let pids = pids.collect::<Vec<_>>().join(", ");
+    match processes.len() {
+        0 => name,
+        1 => format!("{name} (PID {pids})"),
+        2..=4 => format!("{name} (PIDs {pids})"),
+        many => format!("{name} ({} processes)", units::count(many as u64)),
+    }
+}
+
+/// One view's verdict, totals and trustworthiness.
+pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
+    let mut facts = Vec::from_iter(verdict(view));
+    let noun = if kind == ViewKind::Mmap { "mapping" } else { "allocation" };
+    let about = if view.exact { "" } else { "about " };
+    let holding = view.sites.iter().filter(|site| site.count > 0).count() as u64;
+    let mut total = format!("{about}{}", size(view.bytes));
+    total += &interval(view.bytes_low, view.bytes_high);
+    total += &format!(" outstanding in {}", counted(view.count, noun));
+    if holding > 0 && view.sites_omitted == 0 {
+        total += &format!(" from {}", counted(holding, "site"));
+    }
+    if let Some((bytes, count)) = view.allocated_bytes.zip(view.allocated_count) {
+        total += &format!(", of {} allocated in {}", size(bytes), units::count(count));
+    }
+    facts.push(Fact::new(["Heap", "Mappings", "Break", "Faults", "Kernel"][kind as usize], total));
+    if snapshot.kind == Kind::Diff {
+        let deltas = || view.sites.iter().filter_map(|site| site.delta_bytes);
+        let (up, down) = (deltas().filter(|&d| d > 0).count(), deltas().filter(|&d| d < 0).count());
+        let sum = change(deltas().map(|delta| delta as f64).sum());
+        let text = format!("{sum}: {} up, {down} down", counted(up as u64, "site"));
+        facts.push(Fact::new("Change", text));
+    }
+    facts.push(method(view));
+    facts.extend(losses(view));
+    facts
+}
+
+/// What holds for all views: the target, its memory as the kernel sees it, and the notes.
+pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
+    let mut facts = vec![target(snapshot)];
+    if let Some(memory) = &snapshot.memory {
+        facts.extend(memory_facts(memory));
+    }
+    if let Some(scan) = &snapshot.scan {
+        let how = if scan.paused { "paused" } else { "running" };
+        let (read, time) = (size(scan.bytes_read), units::seconds(scan.seconds));
+        facts.push(Fact::new("Scan", format!("read {read} in {time}, with the target {how}")));
+    }
+    facts.extend(snapshot.notes.iter().map(|note| Fact::new("Note", note).toned(Tone::Caution)));
+    facts
+}
+
+fn target(snapshot: &Snapshot) -> Fact {
+    let mut text = target_name(snapshot);
+    if !snapshot.host.is_empty() {
+        text += &format!(" on {}", snapshot.host);
+    }
+    let length = units::seconds(snapshot.window.seconds);
+    let inputs = snapshot.comparison.as_ref().map_or(0, |comparison| comparison.snapshots);
+    text += &match snapshot.kind {
+        Kind::Snapshot => format!(", traced for {length}"),
+        Kind::Diff => ", the new snapshot against the old".into(),
+        Kind::Trend => format!(", {} over {length}", counted(inputs, "snapshot")),
+    };
+    if snapshot.target_exited() {
+        text += &match snapshot.target.processes[0].exit.unwrap_or_default() {
+            Exit { signal: Some(signal), .. } => format!("; it was killed by signal {signal}"),
+            Exit { code: Some(code), .. } => format!("; it exited with status {code}"),
+            _ => "; it has exited".into(),
+        };
+    }
+    Fact::new("Target", text)
+}
+
+/// A view without sites has no verdict: having seen nothing is no clean bill of health.
+fn verdict(view: &View) -> Option<Fact> {
+    let with = |verdict| {
+        view.sites
+            .iter()
+            .filter(move |site| site.judgement.verdict == verdict && !site.judgement.ignored)
+    };
+    let growing: Vec<&Site> = with(Verdict::Growing).collect();
+    let mut others = Vec::new();
+    for verdict in [Verdict::Undecided, Verdict::Turnover, Verdict::Stable] {
+        let sites = with(verdict).filter(|site| site.count > 0).count() as u64;
+        others.extend(
+            (sites > 0).then(|| format!("{} {}", units::count(sites), verdict_word(verdict))),
+        );
+    }
+    let ignored = view.sites.iter().filter(|site| site.judgement.ignored).count();
+    others.extend((ignored > 0).then(|| format!("{ignored} ignored")));
+    let (mut text, tone) = if !growing.is_empty() {
+        let mut text = format!("{} growing", counted(growing.len() as u64, "site"));
+        let rates = growing.iter().filter_map(|site| site.judgement.bytes_per_second);
+        if let Some(sum) = rates.reduce(|a, b| a + b) {
+            text += &format!(" at {} ({} a day)", rate(sum), units::bytes(sum * 86_400.0));
+        }
+        (text, Tone::Alarm)
+    } else if with(Verdict::Undecided).any(|site| site.count > 0) {
+        ("no site shown to be growing yet".into(), Tone::Caution)
+    } else if view.sites.is_empty() {
+        return None;
+    } else {
+        ("no site is growing".into(), Tone::Calm)
+    };
+    if !others.is_empty() {
+        text += &format!("; {}", others.join(", "));
+    }
+    Some(Fact::new("Verdict", text).toned(tone))
+}
+
+fn method(view: &View) -> Fact {
+    let seen = percent(view.coverage);
+    let mut text = match view.method {
+        Method::EveryCall if view.exact => "every call, exact".into(),
+        Method::EveryCall => "every call, but the figures are not exact".into(),
+        Method::Sampled => format!("sampled, {seen} of calls seen; figures are estimates"),
+        Method::Bursts => format!("short bursts, {seen} of calls seen; figures are estimates"),
+        Method::FaultsOnly => {
+            format!("page faults only, as probes cost too much; {seen} of calls seen")
+        }
+    };
+    if let Some(cost) = &view.cost {
+        text += &format!("; cost {} CPU", percent(cost.overhead));
+        if let Some(budget) = cost.budget {
+            text += &format!(" (budget {})", percent(budget));
+        }
+    }
+    Fact::new("Method", text)
+}
+
+fn losses(view: &View) -> impl Iterator<Item = Fact> {
+    let dropped = view.dropped;
+    [
+        (dropped.blocks, "allocation", "not tracked, for lack of room"),
+        (dropped.stacks, "allocation", "counted without a stack"),
+        (dropped.frees, "free", "missed, and noticed when the address was used again"),
+    ]
+    .into_iter()
+    .filter(|&(count, ..)| count > 0)
+    .map(|(count, noun, fate)| {
+        Fact::new("Dropped", format!("{} {fate}", counted(count, noun))).toned(Tone::Caution)
+    })
+}
+
+fn memory_facts(memory: &Memory) -> Vec<Fact> {
+    type Part = (&'static str, fn(&Usage) -> u64);
+    let describe = |(name, of): Part| {
+        let (start, end) = (of(&memory.start), of(&memory.end));
+        let moved = (start != end).then(|| format!(" ({})", change(end as f64 - start as f64)));
+        (start > 0 || end > 0).then(|| format!("{} {name}{}", size(end), moved.unwrap_or_default()))
+    };
+    let parts: [Part; 5] = [
+        ("anonymous", |usage| usage.anonymous_bytes),
+        ("file", |usage| usage.file_bytes),
+        ("shared", |usage| usage.shared_bytes),
+        ("swapped", |usage| usage.swap_bytes),
+        ("virtual", |usage| usage.virtual_bytes),
+    ];
+    let usage = parts.into_iter().filter_map(describe).collect::<Vec<_>>().join(", ");
+    let mut facts = Vec::from_iter((!usage.is_empty()).then(|| Fact::new("Memory", usage)));
+    facts.extend(memory.limit.map(|limit| {
+        let owner = match limit.of {
+            LimitOwner::Cgroup => "cgroup",
+            LimitOwner::Machine => "machine",
+        };
+        let (free, whole) = (size(limit.free_bytes), size(limit.bytes));
+        Fact::new("Limit", format!("{free} free of the {owner}'s {whole}"))
+    }));
+    facts.extend(memory.explanation.as_ref().map(|sentence| Fact::new("Growth", sentence)));
+    facts
+}

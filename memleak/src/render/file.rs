@@ -1,0 +1,177 @@
+//! Writing files as root, in directories where others may have been first.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::process::geteuid;
+
+/// Who may read a new file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readers {
+    Owner,
+    /// Whoever could read the file that it replaces, or else whom the umask allows.
+    Usual,
+}
+
+/// Gives `path` these contents all at once, or leaves it as it was. A symbolic link there is
+/// replaced, never followed. Returns the new file, at its end.
+pub fn replace(path: &Path, contents: &[u8], readers: Readers) -> io::Result<File> {
+    let mut draft = Draft::beside(path, readers)?;
+    draft.file.write_all(contents)?;
+    draft.file.sync_data()?;
+    fs::renameat(&draft.directory, &draft.name, &draft.directory, file_name(path)?)?;
+    draft.file.try_clone()
+}
+
+/// Fails as [`replace`] would for lack of a directory or a permission, and changes nothing.
+pub fn check_replaceable(path: &Path) -> io::Result<()> {
+    Draft::beside(path, Readers::Owner).map(drop)
+}
+
+/// Opens a FIFO or a character device for writing.
+pub fn open_stream(path: &Path) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = fs::openat(directory_of(path)?, file_name(path)?, flags, Mode::empty())?;
+    match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
+        FileType::Fifo | FileType::CharacterDevice => Ok(file.into()),
+        _ => Err(io::Error::other("it is no longer a FIFO or a device")),
+    }
+}
+
+/// A new file under a hidden name, which is removed on drop unless it was renamed.
+struct Draft {
+    directory: OwnedFd,
+    name: OsString,
+    file: File,
+}
+
+impl Draft {
+    fn beside(path: &Path, readers: Readers) -> io::Result<Self> {
+        let directory = directory_of(path)?;
+        // The mode of someone else's file is as untrusted as their link.
+        let inherited = fs::statat(&directory, file_name(path)?, AtFlags::SYMLINK_NOFOLLOW)
+            .ok()
+            .filter(|old| FileType::from_raw_mode(old.st_mode).is_file() && trusted(old.st_uid))
+            .map(|old| old.st_mode & 0o666);
+        let exact_mode = if readers == Readers::Owner { Some(0o600) } else { inherited };
+        let mode = Mode::from_raw_mode(exact_mode.unwrap_or(0o666));
+        let name = OsString::from(format!(".memleak-{:016x}.tmp", fastrand::u64(..)));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = fs::openat(&directory, &name, flags, mode)?.into();
+        let draft = Self { directory, name, file };
+        if exact_mode.is_some() {
+            // This only gives back what the umask took, and some file systems have no modes.
+            let _ = fs::fchmod(&draft.file, mode);
+        }
+        Ok(draft)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::unlinkat(&self.directory, &self.name, AtFlags::empty());
+    }
+}
+
+fn file_name(path: &Path) -> io::Result<&OsStr> {
+    path.file_name()
+        .filter(|_| !path.as_os_str().as_bytes().ends_with(b"/"))
+        .ok_or_else(|| io::Error::other("it names a directory; add a file name"))
+}
+
+fn directory_of(path: &Path) -> io::Result<OwnedFd> {
+    let start = fs::openat(CWD, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    // As many as the kernel follows.
+    let mut links_left = 40;
+    walk(start, path.parent().unwrap_or(path), &mut links_left)
+}
+
+/// Resolves a path a step at a time, following only the links that root or our user made.
+fn walk(mut here: OwnedFd, path: &Path, links_left: &mut u32) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    for step in path {
+        let next = fs::openat(&here, step, flags | OFlags::NOFOLLOW, Mode::empty())?;
+        let status = fs::fstat(&next)?;
+        here = if !FileType::from_raw_mode(status.st_mode).is_symlink() {
+            next
+        } else if fs::fstatfs(&next)?.f_type == fs::PROC_SUPER_MAGIC {
+            // The kernel makes these, and their text does not say where they lead.
+            fs::openat(&here, step, flags, Mode::empty())?
+        } else if trusted(status.st_uid) {
+            *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+            let target = fs::readlinkat(&next, "", Vec::new())?;
+            walk(here, Path::new(OsStr::from_bytes(target.as_bytes())), links_left)?
+        } else {
+            return Err(io::Error::other(format!(
+                "{} is a symbolic link that user {} made; name the real directory",
+                step.display(),
+                status.st_uid
+            )));
+        };
+    }
+    Ok(here)
+}
+
+fn trusted(owner: u32) -> bool {
+    let invoker = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    owner == 0 || owner == geteuid().as_raw() || Some(owner) == invoker
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_link_in_the_files_place_is_replaced_and_its_target_kept() {
+        let directory = tempfile::tempdir().unwrap();
+        let [precious, report] = ["precious", "report"].map(|name| directory.path().join(name));
+        fs::write(&precious, "kept").unwrap();
+        symlink(&precious, &report).unwrap();
+        replace(&report, b"new", Readers::Usual).unwrap();
+        assert_eq!(fs::read(precious).unwrap(), b"kept");
+        assert_eq!(fs::read(report).unwrap(), b"new");
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn our_own_links_to_directories_are_followed_but_not_for_ever() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = |name| directory.path().join(name);
+        fs::create_dir(path("real")).unwrap();
+        symlink("real/../real", path("link")).unwrap();
+        symlink("loop", path("loop")).unwrap();
+        replace(&path("link/report"), b"new", Readers::Usual).unwrap();
+        assert_eq!(fs::read(path("real/report")).unwrap(), b"new");
+        assert!(check_replaceable(&path("loop/report")).is_err());
+    }
+
+    #[test]
+    fn a_file_keeps_its_mode_unless_it_must_be_private() {
+        let directory = tempfile::tempdir().unwrap();
+        let report = directory.path().join("report");
+        fs::write(&report, "old").unwrap();
+        fs::set_permissions(&report, fs::Permissions::from_mode(0o660)).unwrap();
+        let mode_after = |readers| {
+            replace(&report, b"new", readers).unwrap().metadata().unwrap().permissions().mode()
+        };
+        assert_eq!(mode_after(Readers::Usual) & 0o777, 0o660);
+        assert_eq!(mode_after(Readers::Owner) & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_failure_leaves_nothing_behind() {
+        let directory = tempfile::tempdir().unwrap();
+        let occupied = directory.path().join("occupied");
+        fs::create_dir(&occupied).unwrap();
+        assert!(replace(&occupied, b"new", Readers::Usual).is_err());
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+    }
+}

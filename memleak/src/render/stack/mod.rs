@@ -1,0 +1,89 @@
+//! Stacks as people read them: frames with names, and only the frames that tell something.
+
+mod plumbing;
+
+use std::cell::OnceCell;
+
+use plumbing::Role;
+
+use crate::snapshot::{Frame, Site, Snapshot};
+use crate::units::printable;
+
+/// Stands in for the stack of allocations that were counted without one.
+pub const NO_STACK: &str = "[no stack recorded]";
+
+pub struct Stacks<'a> {
+    snapshot: &'a Snapshot,
+    /// By frame, worked out on first use.
+    roles: Vec<OnceCell<Role>>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, roles: vec![OnceCell::new(); snapshot.frames.len()] }
+    }
+
+    pub fn frame(&self, index: usize) -> &'a Frame {
+        &self.snapshot.frames[index]
+    }
+
+    /// The function, or else the module and offset.
+    pub fn name(&self, index: usize) -> String {
+        let frame = self.frame(index);
+        match (frame.function.as_deref().filter(|name| !name.is_empty()), self.module(index)) {
+            (Some(function), _) => printable(function),
+            (None, Some(module)) => format!("{module}+{}", frame.offset),
+            (None, None) => frame.offset.to_string(),
+        }
+    }
+
+    /// The module's file name, without its directory.
+    pub fn module(&self, index: usize) -> Option<String> {
+        let path = &self.snapshot.modules.get(self.frame(index).module?)?.path;
+        Some(printable(path.rsplit('/').next()?))
+    }
+
+    /// What follows a frame's name: "src/session.c:31 [api] (inlined)".
+    pub fn place(&self, index: usize) -> String {
+        let frame = self.frame(index);
+        let source = frame.file.as_deref().map(printable).map(|file| match frame.line {
+            Some(line) => format!("{file}:{line}"),
+            None => file,
+        });
+        let module = self.module(index).filter(|_| frame.function.is_some());
+        let parts = [
+            source,
+            module.map(|module| format!("[{}]", module.trim_matches(['[', ']']))),
+            frame.inlined.then(|| "(inlined)".into()),
+            frame.guessed.then(|| "(guessed)".into()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// A site's stack without the allocator's wrappers at its inner end and the runtime's start-up
+    /// at its outer end. A stack that has nothing else stays whole.
+    pub fn telling<'s>(&self, site: &'s Site) -> &'s [usize] {
+        let role = |index: usize| {
+            *self.roles[index].get_or_init(|| match &self.frame(index).function {
+                Some(function) => Role::of_function(function),
+                None => Role::of_nameless(&self.module(index).unwrap_or_default()),
+            })
+        };
+        let stack = &site.stack[..];
+        let inner = stack.iter().take_while(|&&index| role(index) == Role::Allocator).count();
+        let mut outer = stack.len();
+        if let Some(entry) = stack.iter().position(|&index| role(index) == Role::Entry) {
+            outer = entry;
+        }
+        if outer < stack.len() || !site.truncated {
+            let glue = |&&index: &&usize| role(index) == Role::Glue;
+            outer -= stack[..outer].iter().rev().take_while(glue).count();
+        }
+        if inner < outer { &stack[inner..outer] } else { stack }
+    }
+
+    /// The one frame that best stands for a site.
+    pub fn headline(&self, site: &Site) -> String {
+        self.telling(site).first().map_or(NO_STACK.into(), |&index| self.name(index))
+    }
+}

@@ -1,0 +1,116 @@
+//! Which frames belong to the language's runtime, and say nothing about the program.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Program,
+    /// Passes a request on to the allocator.
+    Allocator,
+    /// Starts the program or a thread: this frame and all outside it are the same everywhere.
+    Entry,
+    /// Leads from an entry to the program's own first function.
+    Glue,
+}
+
+/// A name that ends in `*` is a prefix.
+const ALLOCATOR: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "__libc_reallocarray",
+    "posix_memalign",
+    "aligned_alloc",
+    "memalign",
+    "valloc",
+    "pvalloc",
+    // C++
+    "operator new*",
+    "__gnu_cxx::new_allocator*",
+    "__gnu_cxx::__alloc_traits*",
+    "std::__new_allocator*",
+    "std::allocator*",
+    "std::__allocate*",
+    "std::__libcpp_allocate*",
+    "std::__libcpp_operator_new*",
+    "std::_Vector_base*",
+    // Rust
+    "__rust_alloc*",
+    "__rust_realloc",
+    "__rdl_*",
+    "__rg_*",
+    "alloc::alloc::*",
+    "alloc::raw_vec::*",
+    "std::sys::alloc::*",
+    "std::sys::pal::unix::alloc::*",
+    "std::sys::unix::alloc::*",
+    "std::alloc::*",
+    "hashbrown::raw::alloc::*",
+    // The kernel
+    "__kmalloc*",
+    "kmalloc*",
+    "kzalloc*",
+    "kmem_cache_alloc*",
+    "__kmem_cache_alloc*",
+];
+
+/// Rust names a method after the type that implements it, so allocators are known by their trait.
+const ALLOCATOR_TRAITS: &[&str] = &["::GlobalAlloc>", "::GlobalAlloc for ", "alloc::Allocator>"];
+
+const ENTRY: &[&str] = &[
+    "_start",
+    "__libc_start_main*",
+    "__libc_start_call_main",
+    "libc_start_main_stage2",
+    "start_thread",
+    "std::rt::lang_start*",
+    "std::sys::backtrace::__rust_begin_short_backtrace*",
+    "std::sys_common::backtrace::__rust_begin_short_backtrace*",
+];
+
+const GLUE: &[&str] = &[
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+    "__GI___clone*",
+    "execute_native_thread_routine",
+    "core::ops::function::FnOnce::call_once*",
+];
+
+impl Role {
+    pub fn of_function(name: &str) -> Self {
+        let path = normalised(name);
+        let listed = |names: &[&str]| {
+            names.iter().any(|name| match name.strip_suffix('*') {
+                Some(prefix) => path.starts_with(prefix),
+                None => path == *name,
+            })
+        };
+        if listed(ALLOCATOR) || ALLOCATOR_TRAITS.iter().any(|name| path.contains(name)) {
+            Self::Allocator
+        } else if listed(ENTRY) {
+            Self::Entry
+        } else if listed(GLUE) || (path.starts_with("fn() ") && path.ends_with("::call_once")) {
+            Self::Glue
+        } else {
+            Self::Program
+        }
+    }
+
+    /// A stripped C library has no names for the functions that call `main` and start threads.
+    pub fn of_nameless(module: &str) -> Self {
+        let c_library = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
+        if c_library.iter().any(|name| module.starts_with(name)) {
+            Self::Glue
+        } else {
+            Self::Program
+        }
+    }
+}
+
+/// Without the marks that differ between compilers and standard libraries.
+fn normalised(name: &str) -> String {
+    let name = name.trim_start_matches('<');
+    let name = name.strip_prefix("__rustc::").unwrap_or(name);
+    name.replacen("std::__1::", "std::", 1)
+}
