@@ -42,6 +42,8 @@ enum Command {
     Top(top::Args),
     Catch(catch::Args),
     Doctor(doctor::Args),
+    #[command(name = crate::symbols::sandbox::SUBCOMMAND, hide = true)]
+    Symbolize,
 }
 
 pub fn main() -> ExitCode {
@@ -55,6 +57,7 @@ pub fn main() -> ExitCode {
         Some(Command::Top(args)) => top::run(args),
         Some(Command::Catch(args)) => catch::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Symbolize) => crate::symbols::sandbox::serve().map(|()| Outcome::Done),
     };
     match outcome {
         Ok(Outcome::Done) => ExitCode::SUCCESS,

@@ -1,1 +1,5 @@
 //! The traced processes: finding them, and the files that they have mapped.
+
+mod access;
+
+pub use access::Access;

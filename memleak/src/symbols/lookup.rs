@@ -1,0 +1,101 @@
+//! Asks blazesym. This runs only inside the [`sandbox`](super::sandbox).
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use blazesym::MaybeDefault;
+use blazesym::symbolize::source::{Elf, Kernel, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolized, Symbolizer};
+use serde::{Deserialize, Serialize};
+
+use super::names;
+
+/// Beyond this many calls inlined into one another, the inner ones are left out.
+const MAX_INLINED: usize = 64;
+
+/// What is known of an address.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// The calls that were inlined here, innermost first, then the symbol that covers the address.
+    /// Empty if none does.
+    pub calls: Vec<Call>,
+    /// How far into the symbol the address lies.
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl Place {
+    pub fn named(name: &str, offset: u64) -> Self {
+        Self { calls: vec![Call::new(name, None)], offset }
+    }
+
+    pub fn symbol(&self) -> Option<&str> {
+        self.calls.last()?.function.as_deref()
+    }
+}
+
+impl Call {
+    fn new(name: &str, code: Option<&CodeInfo>) -> Self {
+        Self {
+            function: (!name.is_empty()).then(|| names::function(name)),
+            file: code.map(|code| names::shown(&code.to_path().to_string_lossy())),
+            line: code.and_then(|code| code.line).filter(|&line| line != 0),
+        }
+    }
+}
+
+pub fn in_kernel(addresses: &[u64]) -> Result<Vec<Place>> {
+    let kernel = Kernel { vmlinux: MaybeDefault::None, debug_syms: false, ..Kernel::default() };
+    let symbolizer = Symbolizer::new();
+    let found = symbolizer.symbolize(&Source::Kernel(kernel), Input::AbsAddr(addresses))?;
+    let place = |found: &Symbolized| found.as_sym().map(place).unwrap_or_default();
+    Ok(found.iter().map(place).collect())
+}
+
+/// Looks in the symbol tables of `tables`, in order, and in the DWARF of `dwarf`.
+pub fn in_files(tables: &[PathBuf], dwarf: Option<&Path>, offsets: &[u64]) -> Result<Vec<Place>> {
+    let symbolizer = Symbolizer::builder()
+        .enable_auto_reload(false)
+        .set_debug_dirs(Some(Vec::<PathBuf>::new()))
+        .build();
+    let source = |path: &Path, debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(path) });
+    let find = |source: &Source, offset| {
+        let found = symbolizer.symbolize_single(source, Input::VirtOffset(offset));
+        // A symbol without a size would lend its name to all the stripped code after it.
+        found.map(|found| found.into_sym().filter(|sym| sym.size.is_some() || sym.offset == 0))
+    };
+    let tables: Vec<_> = tables.iter().map(|path| source(path, false)).collect();
+    let dwarf = dwarf.map(|path| source(path, true));
+
+    let mut places = Vec::with_capacity(offsets.len());
+    for &offset in offsets {
+        let listed = tables.iter().find_map(|table| find(table, offset).ok()?);
+        let described = dwarf.as_ref().map(|dwarf| find(dwarf, offset)).transpose()?.flatten();
+        places.push(match (described, listed) {
+            (Some(mut described), Some(listed)) => {
+                // GCC's DWARF gives a lambda or a static C++ function no qualified name.
+                if described.name.is_empty() || listed.name.contains(['(', ':']) {
+                    described.name = listed.name;
+                }
+                place(&described)
+            }
+            (Some(only), None) | (None, Some(only)) => place(&only),
+            (None, None) => Place::default(),
+        });
+    }
+    Ok(places)
+}
+
+fn place(sym: &Sym) -> Place {
+    let inlined = sym.inlined.iter().take(MAX_INLINED).rev();
+    let mut calls: Vec<_> =
+        inlined.map(|call| Call::new(&call.name, call.code_info.as_ref())).collect();
+    calls.push(Call::new(&sym.name, sym.code_info.as_deref()));
+    Place { calls, offset: sym.offset as u64 }
+}
