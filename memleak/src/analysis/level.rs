@@ -34,6 +34,18 @@ pub struct Level {
     /// `bytes` less the older memory that they replaced. Even when every call is seen this is a
     /// range if other sites could have done the replacing.
     pub net_bytes: Estimate,
+    /// Known only when every heap call is seen.
+    pub netting: Option<Netting>,
     pub allocated_bytes: f64,
     pub allocated_count: f64,
+}
+
+/// What the frees of older blocks say about a site, beyond `net_bytes`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Netting {
+    /// The net if every older block freed in the site's size classes was its own. Once those frees
+    /// have ended this follows the site's growth, however many there were.
+    pub floor: f64,
+    /// The other site that holds most in the size class where this one has most in doubt.
+    pub rival: Option<SiteKey>,
 }

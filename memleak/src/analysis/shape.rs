@@ -1,0 +1,251 @@
+//! What one series of net bytes is doing. The tests here compare the series only with itself, so
+//! they hold at any scale of size and of time.
+
+use super::stats::{Point, mann_kendall};
+use crate::snapshot::Pattern;
+
+/// A climb takes at least this many separate rises.
+pub const RISES: usize = 4;
+/// The parts of the history, counted back from its end, in which a climb is looked for. The later
+/// ones leave a warm-up out, and find a leak that began late.
+const SPANS: [f64; 7] = [1.0, 0.75, 0.5, 0.25, 0.125, 0.0625, 0.03125];
+/// A noisy span is cut into this many parts, and their troughs must gain this many times their
+/// deepest fall. A random walk seldom does.
+const RESOLUTIONS: [(usize, f64); 2] = [(16, 4.0), (8, 10.0)];
+/// The Mann-Kendall score of one chance in a thousand.
+const SIGNIFICANT: f64 = 3.09;
+/// A series counts as never falling if no fall is more than this share of its gain.
+const SMOOTH: f64 = 0.02;
+/// A pause may be this many times the longest earlier one: a doubling buffer needs two.
+const PAUSE: f64 = 2.5;
+/// A climb keeps at least this share of its earlier pace.
+const PACE: f64 = 0.7;
+
+/// What differs between ticks of a trace and whole windows.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    /// The least number of rises that is a climb.
+    pub rises: usize,
+    /// The least time from the first of them to the last.
+    pub climb_seconds: f64,
+    /// A pause this short is never taken for the end.
+    pub stall_seconds: f64,
+}
+
+/// The pattern, and the time from which it holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
+    pub pattern: Pattern,
+    pub since: f64,
+}
+
+/// `points` is not empty, and is in order of time.
+pub fn shape(points: &[Point], rules: Rules) -> Shape {
+    let (start, end) = (points[0].seconds, points[points.len() - 1].seconds);
+    if let Some(since) = climb(points, rules) {
+        return Shape { pattern: Pattern::Climbing, since };
+    }
+    let later_half = f64::midpoint(start, end);
+    if is_smooth(points) {
+        let rises = Rises::of(points);
+        let (pattern, since) = match rises.list.last() {
+            None => (Pattern::Level, start),
+            Some(last) if rises.are_over(end, (end - start) / 4.0) => (Pattern::Level, last.to),
+            _ if rises.list.len() < rules.rises || rises.are_lumpy() => (Pattern::Steps, start),
+            _ if rises.are_over(end, rules.stall_seconds) => (Pattern::Paused, start),
+            _ => (Pattern::Slowing, later_half),
+        };
+        return Shape { pattern, since };
+    }
+    if is_released(points, rules) {
+        return Shape { pattern: Pattern::Released, since: start };
+    }
+    let pattern = if drifts(points) { Pattern::Drifting } else { Pattern::Level };
+    Shape { pattern, since: later_half }
+}
+
+/// The points from `seconds` on.
+pub fn since(points: &[Point], seconds: f64) -> &[Point] {
+    &points[points.partition_point(|point| point.seconds < seconds)..]
+}
+
+/// The lowest value in each of `parts` equal stretches of time. What is freed again within a
+/// stretch does not show in them.
+pub fn troughs(points: &[Point], parts: usize) -> Vec<Point> {
+    if points.len() <= parts {
+        return points.to_vec();
+    }
+    let width = span(points) / parts as f64;
+    let part =
+        |point: &Point| (((point.seconds - points[0].seconds) / width) as usize).min(parts - 1);
+    points
+        .chunk_by(|a, b| part(a) == part(b))
+        .filter_map(|stretch| stretch.iter().copied().min_by(|a, b| a.bytes.total_cmp(&b.bytes)))
+        .collect()
+}
+
+/// The deepest fall from an earlier high.
+pub fn deepest_fall(points: &[Point]) -> f64 {
+    let (mut high, mut fall) = (f64::MIN, 0.0f64);
+    for point in points {
+        high = high.max(point.bytes);
+        fall = fall.max(high - point.bytes);
+    }
+    fall
+}
+
+/// The last value less the first.
+pub fn gain(points: &[Point]) -> f64 {
+    points.last().zip(points.first()).map_or(0.0, |(last, first)| last.bytes - first.bytes)
+}
+
+/// Where the series is highest; the last such place.
+pub fn summit(points: &[Point]) -> usize {
+    (0..points.len()).max_by(|&a, &b| points[a].bytes.total_cmp(&points[b].bytes)).unwrap_or(0)
+}
+
+fn span(points: &[Point]) -> f64 {
+    points.last().zip(points.first()).map_or(0.0, |(last, first)| last.seconds - first.seconds)
+}
+
+fn is_smooth(points: &[Point]) -> bool {
+    deepest_fall(points) <= SMOOTH * gain(points)
+}
+
+/// When the longest climb that is still going on began.
+fn climb(points: &[Point], rules: Rules) -> Option<f64> {
+    let (end, whole) = (points.last()?.seconds, span(points));
+    SPANS.into_iter().find_map(|share| {
+        let tail = if share == 1.0 { points } else { since(points, end - share * whole) };
+        if tail.len() <= rules.rises || span(tail) < rules.climb_seconds {
+            return None;
+        }
+        // What came before, without the first tenth, where start-up may have had a spike.
+        let before = since(&points[..=points.len() - tail.len()], end - 0.9 * whole);
+        let passes = |tail: &[Point], before: &[Point]| {
+            climbs(tail, end, rules) && follows_on(before, tail, share < 0.5)
+        };
+        let found = if is_smooth(tail) {
+            passes(tail, before)
+        } else {
+            RESOLUTIONS.into_iter().any(|(parts, margin)| {
+                let lows = troughs(tail, parts);
+                let earlier_parts = (span(before) / span(tail) * parts as f64) as usize;
+                let part_seconds = span(tail) / parts as f64;
+                gain(&lows) > margin * deepest_fall(&lows)
+                    && mann_kendall(&lows) > SIGNIFICANT
+                    && climbs(&lows, end - part_seconds, rules)
+                    && follows_on(&troughs(before, earlier_parts.max(1)), &lows, share < 0.5)
+            })
+        };
+        found.then_some(tail[0].seconds)
+    })
+}
+
+/// Whether a series that hardly falls is rising, as of the time `end`.
+fn climbs(points: &[Point], end: f64, rules: Rules) -> bool {
+    let rises = Rises::of(points);
+    rises.list.len() >= rules.rises
+        && rises.span() >= rules.climb_seconds.max(0.4 * span(points))
+        && !rises.are_lumpy()
+        && !rises.are_over(end, rules.stall_seconds.max(span(points) / 16.0))
+        && !rises.slow_down()
+}
+
+/// Whether a late climb is news: not one more tooth of a saw, nor, if it is `short`, the tail of a
+/// warm-up, which looks straight when seen from close enough.
+fn follows_on(before: &[Point], tail: &[Point], short: bool) -> bool {
+    let Some(high) = before.get(summit(before)) else { return true };
+    let just_before = since(before, tail[0].seconds - 2.0 * span(tail));
+    tail[tail.len() - 1].bytes - high.bytes >= gain(tail) / 2.0
+        && (!short || gain(tail) * span(just_before) >= PACE * gain(just_before) * span(tail))
+}
+
+/// Whether a climb ended, a moment ago, with nearly everything being freed.
+fn is_released(points: &[Point], rules: Rules) -> bool {
+    let (rising, falling) = (&points[..=summit(points)], &points[summit(points)..]);
+    span(falling) <= span(points) / 3.0
+        && -gain(falling) >= 0.9 * gain(rising)
+        && climb(rising, rules).is_some()
+}
+
+/// Whether a noisy series that does not climb has nevertheless been getting higher of late.
+fn drifts(points: &[Point]) -> bool {
+    let lows = troughs(points, 8);
+    let (earlier, last) = (&lows[..(lows.len() * 3 / 4).max(1)], lows[lows.len() - 1]);
+    let later_half = since(points, last.seconds - span(points) / 2.0);
+    let excess = last.bytes - earlier[summit(earlier)].bytes;
+    excess > deepest_fall(since(points, points[0].seconds + span(points) / 4.0))
+        || (excess > deepest_fall(&lows) && mann_kendall(&troughs(later_half, 12)) > SIGNIFICANT)
+}
+
+/// A step to a new high.
+struct Rise {
+    from: f64,
+    to: f64,
+    bytes: f64,
+}
+
+struct Rises {
+    list: Vec<Rise>,
+}
+
+impl Rises {
+    fn of(points: &[Point]) -> Self {
+        // Noise on a plateau sets small records too.
+        let least = deepest_fall(points);
+        let mut high = points.first().map_or(0.0, |first| first.bytes);
+        let mut list = Vec::new();
+        for [a, b] in points.array_windows() {
+            if b.bytes > high + least {
+                list.push(Rise { from: a.seconds, to: b.seconds, bytes: b.bytes - high });
+                high = b.bytes;
+            }
+        }
+        Self { list }
+    }
+
+    fn span(&self) -> f64 {
+        self.list.last().zip(self.list.first()).map_or(0.0, |(last, first)| last.to - first.from)
+    }
+
+    fn longest_pause(&self) -> f64 {
+        self.list.array_windows().map(|[a, b]| b.from - a.to).fold(0.0, f64::max)
+    }
+
+    /// Whether the pause until `end` is longer than `least`, and much longer than any before it.
+    fn are_over(&self, end: f64, least: f64) -> bool {
+        self.list.last().is_none_or(|last| end - last.to > least.max(PAUSE * self.longest_pause()))
+    }
+
+    /// Whether one step, or one pause, is most of it. For a doubling buffer both are half.
+    fn are_lumpy(&self) -> bool {
+        let total: f64 = self.list.iter().map(|rise| rise.bytes).sum();
+        self.list.iter().any(|rise| rise.bytes > 0.6 * total)
+            || self.longest_pause() > 0.6 * self.span()
+    }
+
+    /// Whether the second half gained clearly less than the first.
+    fn slow_down(&self) -> bool {
+        let Some(first) = self.list.first() else { return false };
+        let middle = first.from + self.span() / 2.0;
+        let (mut early, mut late, mut rates, mut previous) = (0.0, 0.0, Vec::new(), first.from);
+        for rise in &self.list {
+            // A rise is spread over the time since the one before, which makes stairs a slope.
+            let share = ((middle - previous) / (rise.to - previous)).clamp(0.0, 1.0);
+            early += rise.bytes * share;
+            late += rise.bytes * (1.0 - share);
+            rates.push((rise.bytes, rise.to - previous));
+            previous = rise.to;
+        }
+        // How far each rise is from the pace of its neighbour; a smooth bend adds little to this.
+        let scatter: f64 = rates
+            .array_windows()
+            .map(|[(a, a_seconds), (b, b_seconds)]| {
+                let pace = (a + b) / (a_seconds + b_seconds);
+                2.0 * (b - pace * b_seconds).powi(2)
+            })
+            .sum();
+        late < 0.35 * early || (late < PACE * early && early - late > 2.0 * scatter.sqrt())
+    }
+}
