@@ -53,6 +53,6 @@ pub fn release(arch: Arch) -> Result<PathBuf> {
     Ok(kept)
 }
 
-fn triple(arch: Arch) -> String {
+pub fn triple(arch: Arch) -> String {
     format!("{}-unknown-linux-gnu", arch.name())
 }

@@ -3,7 +3,6 @@
 //! Two machines need not produce the same bytes, so each object has a stamp beside it: a hash of
 //! everything that went in, and one of what came out. Checking a stamp needs no linker.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,8 +14,8 @@ use crate::paths;
 use crate::shell::{self, Run};
 use crate::toolchain::{self, Arch, Toolchain};
 
-const PACKAGE: &str = "memleak-ebpf";
-const TARGET: &str = "bpfel-unknown-none";
+pub const PACKAGE: &str = "memleak-ebpf";
+pub const TARGET: &str = "bpfel-unknown-none";
 const PROFILE: &str = "ebpf";
 
 /// Rebuilds the committed eBPF objects that are stale.
@@ -134,7 +133,9 @@ fn inputs_hash(arch: Arch) -> Result<u128> {
         .into_iter()
         .chain(table(&manifest, &format!("profile.{PROFILE}")))
         .map(str::to_owned);
-    for setting in settings.chain(flags(arch)).chain(dependencies()?) {
+    let crates = shell::crates_in(PACKAGE, TARGET)?.into_iter();
+    let crates = crates.map(|(name, features)| format!("{name} {features}"));
+    for setting in settings.chain(flags(arch)).chain(crates) {
         add(setting.as_bytes());
     }
     for package in [PACKAGE, "memleak-common"] {
@@ -153,20 +154,6 @@ fn table<'a>(manifest: &'a str, name: &str) -> impl Iterator<Item = &'a str> + u
     let rest = manifest.lines().skip_while(move |line| *line != header).skip(1);
     rest.take_while(|line| !line.starts_with('['))
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
-/// The locked version and the features of each crate in the object.
-fn dependencies() -> Result<BTreeSet<String>> {
-    let tree = shell::cargo()
-        .args(["tree", "--quiet", "--locked", "--package", PACKAGE, "--target", TARGET])
-        .args(["--edges=normal", "--prefix=none", "--no-dedupe", "--format={p}|{f}"])
-        .read()?;
-    // A package's source follows its version in brackets, and may be a local path.
-    let describe = |line: &str| {
-        let (package, features) = line.rsplit_once('|')?;
-        Some(format!("{} {features}", package.split(" (").next()?))
-    };
-    Ok(tree.lines().filter_map(describe).collect())
 }
 
 #[cfg(test)]

@@ -1,9 +1,13 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
+mod bench;
 mod cross;
 mod debian;
+mod demo;
+mod dist;
 mod ebpf;
 mod paths;
+mod product;
 mod shell;
 mod test;
 mod toolchain;
@@ -16,13 +20,19 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Demo(demo::Args),
     Test(test::Args),
     Ebpf(ebpf::Args),
+    Bench(bench::Args),
+    Dist(dist::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
+        Task::Bench(args) => bench::run(args),
+        Task::Dist(args) => dist::run(args),
         Task::Ebpf(args) => ebpf::run(args),
     };
     match result {

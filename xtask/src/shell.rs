@@ -1,5 +1,6 @@
 //! Running other programs.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsStr;
 use std::process::{Command, ExitStatus, Stdio};
@@ -59,6 +60,20 @@ pub fn cargo() -> Command {
         }
     }
     command
+}
+
+/// The crates that go into `package`, as `name vVERSION`, each with its features.
+pub fn crates_in(package: &str, target: &str) -> Result<BTreeMap<String, String>> {
+    let tree = cargo()
+        .args(["tree", "--quiet", "--locked", "--package", package, "--target", target])
+        .args(["--edges=normal", "--prefix=none", "--no-dedupe", "--format={p}|{f}"])
+        .read()?;
+    // A package's source follows its version in brackets, and may be a local path.
+    let parse = |line: &str| {
+        let (package, features) = line.rsplit_once('|')?;
+        Some((package.split(" (").next()?.to_owned(), features.to_owned()))
+    };
+    Ok(tree.lines().filter_map(parse).collect())
 }
 
 pub fn is_root() -> bool {

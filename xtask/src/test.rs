@@ -9,11 +9,13 @@ use crate::shell::{self, Run};
 pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memleak-ebpf"];
 
 /// What the tests compile their targets with, and the real programs that they trace.
-const PACKAGES: &[&str] = &[
+pub const PACKAGES: &[&str] = &[
     "binutils",
+    "chromium",
     "g++",
     "gcc",
     "git",
+    "golang-go",
     "libc6-dev",
     "libjemalloc-dev",
     "libmimalloc-dev",
@@ -22,8 +24,10 @@ const PACKAGES: &[&str] = &[
     "nginx",
     "nodejs",
     "perl",
+    "prometheus",
     "python3",
     "redis-server",
+    "tmux",
     "util-linux",
     "xz-utils",
 ];

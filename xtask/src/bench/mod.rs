@@ -1,0 +1,147 @@
+//! `cargo xtask bench`: measures the release binary and prints Markdown tables.
+//!
+//! A topic is a file with a `run(&Bench)`, listed in [`TOPICS`]. It drives memleak with the tests'
+//! harness, takes its figures from [`Bench::alternate`], and prints them in a [`table::Table`].
+
+mod attach;
+mod pairs;
+mod peers;
+mod reports;
+mod samples;
+mod table;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::Instant;
+use std::{env, panic};
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+use memleak_tests::workspace::{BINARY_VARIABLE, CACHE_VARIABLE};
+use procfs::Current;
+
+use self::samples::Samples;
+use crate::product::Product;
+use crate::shell::{self, Run};
+use crate::{debian, paths, test};
+
+type Topic = (&'static str, fn(&Bench) -> Result<()>);
+
+const TOPICS: &[Topic] = &[
+    ("pairs", pairs::against_bcc),
+    ("allocators", pairs::by_allocator),
+    ("attach", attach::run),
+    ("reports", reports::run),
+];
+
+/// Measures what memleak costs, against its targets.
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: everything]
+    #[arg(value_parser = PossibleValuesParser::new(TOPICS.iter().map(|topic| topic.0)))]
+    topics: Vec<String>,
+    /// More rounds and the large cases, for figures worth quoting
+    #[arg(long)]
+    full: bool,
+    #[command(flatten)]
+    product: Product,
+}
+
+/// How thorough this run is.
+pub struct Bench {
+    pub full: bool,
+}
+
+impl Bench {
+    /// `quick` by default, `full` with `--full`.
+    pub fn pick<T>(&self, quick: T, full: T) -> T {
+        if self.full { full } else { quick }
+    }
+
+    /// Measures every variant in turn, round after round, so that a change in the machine's speed
+    /// hits them all alike. A run gives `N` figures; the result has them for each variant.
+    pub fn alternate<V, const N: usize>(
+        &self,
+        variants: &[V],
+        mut measure: impl FnMut(&V) -> Result<[f64; N]>,
+    ) -> Result<Vec<[Samples; N]>> {
+        let mut results = vec![std::array::from_fn(|_| Samples::default()); variants.len()];
+        for _ in 0..self.rounds() {
+            for (variant, result) in variants.iter().zip(&mut results) {
+                for (samples, figure) in result.iter_mut().zip(measure(variant)?) {
+                    samples.push(figure);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    fn rounds(&self) -> usize {
+        self.pick(3, 5)
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    debian::install(test::PACKAGES)?;
+    let binary = args.product.path()?;
+    if !shell::is_root() {
+        return Err(rerun_as_root(&args, binary).into());
+    }
+    // SAFETY: no other thread has been started.
+    unsafe { env::set_var(BINARY_VARIABLE, binary) };
+
+    let bench = Bench { full: args.full };
+    println!("{}\n", machine()?);
+    println!("A figure is the median of {} alternating runs, ± half their range.", bench.rounds());
+    let mut failed = Vec::new();
+    for &(name, topic) in TOPICS {
+        if args.topics.is_empty() || args.topics.iter().any(|asked| asked == name) {
+            shell::announce(&format!("Measuring {name}"));
+            // The harness fails by panicking, and the other topics are still worth having.
+            let outcome = panic::catch_unwind(|| topic(&bench));
+            if !outcome.is_ok_and(|result| result.inspect_err(|e| eprintln!("{e:#}")).is_ok()) {
+                failed.push(name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "could not measure {}", failed.join(", "));
+    Ok(())
+}
+
+/// Returns only if that fails. Root keeps its programs in its own cache, out of the checkout.
+fn rerun_as_root(args: &Args, binary: PathBuf) -> std::io::Error {
+    let xtask = match env::current_exe() {
+        Ok(xtask) => xtask,
+        Err(error) => return error,
+    };
+    shell::as_root("env")
+        .arg(format!("{CACHE_VARIABLE}=/var/cache/memleak-bench"))
+        .arg(xtask)
+        .args(["bench", "--binary"])
+        .arg(binary)
+        .args(args.full.then_some("--full"))
+        .args(&args.topics)
+        .exec()
+}
+
+fn machine() -> Result<String> {
+    let cpus = procfs::CpuInfo::current()?;
+    let commit = std::process::Command::new("git")
+        .args(["describe", "--always", "--dirty"])
+        .current_dir(paths::root())
+        .read();
+    Ok(format!(
+        "{} cores of {}, Linux {}, commit {}.",
+        cpus.num_cores(),
+        cpus.model_name(0).unwrap_or(env::consts::ARCH),
+        rustix::system::uname().release().to_string_lossy(),
+        commit.as_deref().unwrap_or("unknown"),
+    ))
+}
+
+/// What `work` returns, and the seconds that it took.
+pub fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let start = Instant::now();
+    let value = work();
+    (value, start.elapsed().as_secs_f64())
+}
