@@ -5,6 +5,7 @@ plain! {
     pub struct Config {
         pub min_size: u64,
         pub max_size: u64,
+        pub page_size: u32,
         pub max_frames: u32,
         /// Children of a traced process are traced too.
         pub follow: u8,
@@ -14,6 +15,9 @@ plain! {
         pub regions: u8,
         /// Diagnostics go to aya-log.
         pub verbose: u8,
+        /// The heap probes return at once: the floor that the benchmark compares against.
+        pub empty_probes: u8,
+        pub _pad: [u8; 3],
         pub offsets: KernelOffsets,
     }
 

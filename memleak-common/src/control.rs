@@ -12,6 +12,8 @@ pub struct Shared {
     /// How deep memleak's own PID namespace lies, and the kernel's address of it.
     pub namespace_level: AtomicU64,
     pub namespace: AtomicU64,
+    /// How many `mremap` calls traced processes have made.
+    pub moves: AtomicU64,
     /// A stack whose next allocation stops its process; [`STOP_AT_ANY`] for any, 0 for none. The
     /// probe that matches resets it to 0.
     pub stop_at: AtomicU64,
@@ -29,13 +31,22 @@ pub enum Sampling {
     Bytes(u32),
 }
 
+/// Which calls the heap probes act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    Off = 0,
+    /// Blocks that have a record are still released, but nothing else is recorded or counted.
+    Frees = 1,
+    All = 2,
+}
+
 /// The word that every heap probe reads first. One store changes all of it, so that the probes on
 /// `malloc` and on `free` start and stop at the same instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Control {
-    pub on: bool,
+    pub watch: Watch,
     /// Rises after each gap in tracing. A call that began in an earlier epoch is never completed,
-    /// and a block from one may have been freed unseen. Only the low 30 bits are kept.
+    /// and a block from one may have been freed unseen. Only the low 29 bits are kept.
     pub epoch: u32,
     pub sampling: Sampling,
 }
@@ -49,19 +60,24 @@ impl Control {
             Sampling::Bytes(n) => (true, n),
         };
         u64::from(n) << 32
-            | u64::from(self.epoch << 2)
-            | u64::from(by_bytes) << 1
-            | u64::from(self.on)
+            | u64::from(self.epoch << 3)
+            | u64::from(by_bytes) << 2
+            | self.watch as u64
     }
 
     #[inline(always)]
     pub fn from_word(word: u64) -> Self {
-        let sampling = match ((word >> 32) as u32, word & 2 != 0) {
+        let sampling = match ((word >> 32) as u32, word & 4 != 0) {
             (0, _) => Sampling::EveryCall,
             (n, false) => Sampling::Calls(n),
             (n, true) => Sampling::Bytes(n),
         };
-        Self { on: word & 1 != 0, epoch: word as u32 >> 2, sampling }
+        let watch = match word & 3 {
+            0 => Watch::Off,
+            1 => Watch::Frees,
+            _ => Watch::All,
+        };
+        Self { watch, epoch: word as u32 >> 3, sampling }
     }
 }
 
@@ -115,9 +131,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn the_word_keeps_every_field(on: bool, epoch in 0..1u32 << 30, n in 1..=u32::MAX, kind in 0..3usize) {
+        fn the_word_keeps_every_field(watch in 0..3usize, epoch in 0..1u32 << 29, n in 1..=u32::MAX, kind in 0..3usize) {
             let sampling = [Sampling::EveryCall, Sampling::Calls(n), Sampling::Bytes(n)][kind];
-            let control = Control { on, epoch, sampling };
+            let control = Control { watch: [Watch::Off, Watch::Frees, Watch::All][watch], epoch, sampling };
             prop_assert_eq!(Control::from_word(control.to_word()), control);
         }
 

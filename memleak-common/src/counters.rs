@@ -14,8 +14,13 @@ plain! {
         pub stepped_hits: u64,
         /// Stacks walked, in any view.
         pub walks: u64,
+        /// Some of the heap's walks are timed, with the recording that follows them.
+        pub timed_walks: u64,
+        pub walk_nanos: u64,
         /// Frees of blocks without a record whose size class was not known at the time.
         pub unclassed_frees: u64,
+        /// Those of them whose class the next allocation at their address has told since.
+        pub late_classed_frees: u64,
         /// Addresses handed out again while they still had a record from the same epoch.
         pub missed_frees: u64,
         /// Stacks cut short at code that the program had not yet described.
@@ -46,10 +51,12 @@ plain! {
     /// The value of the per-CPU `CLASSES` array, by size class: calls that have no block record.
     #[derive(Default)]
     pub struct ClassCounters {
-        /// Frees of blocks without a record. When every call is recorded, these predate the attach.
+        /// Frees of blocks without a record from this epoch. When every call is recorded, these predate the attach.
         pub unknown_frees: u64,
         /// Allocations that were seen but not recorded: not drawn, filtered by size, or dropped.
         /// Their frees will be among the unknown ones.
         pub unrecorded: u64,
+        /// Recorded blocks freed in their own epoch while only frees were watched.
+        pub drained: u64,
     }
 }

@@ -6,7 +6,7 @@ use crate::process::Generation;
 use crate::stack::{StackId, View};
 
 plain! {
-    /// The key of `BLOCKS`, `KERNEL_BLOCKS`, `PAGES` and `GHOSTS`.
+    /// The key of `BLOCKS`, `KERNEL_BLOCKS` and `GHOSTS`.
     pub struct BlockKey {
         pub address: u64,
         pub generation: Generation,
@@ -16,7 +16,7 @@ plain! {
     pub struct Block {
         /// As requested, not scaled by `weight`.
         pub size: u64,
-        /// Monotonic nanoseconds, to the scheduler's tick.
+        /// Monotonic nanoseconds. A reallocated block keeps its age.
         pub born: u64,
         pub stack: StackId,
         /// The size of the block without a record that this one was reallocated from, or 0.
@@ -27,11 +27,20 @@ plain! {
         pub _pad: [u16; 3],
     }
 
-    /// The value of `PAGES`: who touched a page first.
-    pub struct Page {
+    /// The key of `PAGES`: a page, and who touched it.
+    pub struct PageKey {
+        pub address: u64,
         pub stack: StackId,
-        /// Monotonic nanoseconds, to the scheduler's tick.
+        pub generation: Generation,
+        /// [`Shared::moves`](crate::control::Shared::moves) at the time, so that a fault at a
+        /// reused address is not merged with one on a page that has moved away.
+        pub moves: u32,
+    }
+
+    pub struct Page {
+        /// The latest fault, in monotonic nanoseconds.
         pub born: u64,
+        pub faults: u64,
     }
 
     /// The key of `TALLIES`.

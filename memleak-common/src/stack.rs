@@ -46,8 +46,6 @@ plain! {
         /// Heap and kernel: what is outstanding, and the most that ever was.
         pub bytes: u64,
         pub peak_bytes: u64,
-        /// Faults: how many there were.
-        pub faults: u64,
         pub depth: u32,
         pub truncated: u32,
     }

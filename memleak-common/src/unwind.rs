@@ -62,6 +62,16 @@ impl Rule {
     }
 
     #[inline(always)]
+    pub fn to_word(self) -> u64 {
+        zerocopy::transmute!(self)
+    }
+
+    #[inline(always)]
+    pub fn from_word(word: u64) -> Self {
+        zerocopy::transmute!(word)
+    }
+
+    #[inline(always)]
     pub fn is(self, kind: Kind) -> bool {
         self.cfa & 15 == kind as i32
     }

@@ -1,0 +1,77 @@
+//! A call that frees, and what can be learnt of a block that has no record.
+
+use memleak_common::class::SizeClass;
+use memleak_common::control::{Sampling, Watch};
+use memleak_common::cookie::CookieWord;
+use memleak_common::ledger::{Block, BlockKey};
+
+use super::Hit;
+use crate::counters::{count, count_class};
+use crate::ledger::{self, Fate};
+use crate::maps::{BLOCKS, GHOSTS, entry};
+use crate::memory;
+use crate::stream;
+use crate::thread::Thread;
+
+#[inline(never)]
+pub fn free(hit: &Hit, thread: &mut Thread) {
+    let address = hit.cookie.pointer().map_or(0, |register| hit.saved.get(register));
+    if address == 0 || hit.watch() == Watch::Off {
+        return;
+    }
+    let repeated = core::mem::replace(&mut thread.last_freed, address) == address;
+    let key = BlockKey::new(hit.process.generation, address);
+    if let Some(block) = entry(&BLOCKS, &key) {
+        release(hit, &key, block);
+        // Such a block stands for memory from before this epoch.
+        if hit.watch() == Watch::All && (block.inherited != 0 || block.epoch != hit.control.epoch) {
+            count_class(block.class, |c| &mut c.unknown_frees);
+        }
+        let _ = BLOCKS.remove(key);
+    } else if !repeated && hit.watch() == Watch::All && !thread.call.encloses(hit) {
+        count_unknown_free(hit, &key);
+    }
+}
+
+#[inline(always)]
+fn count_unknown_free(hit: &Hit, key: &BlockKey) {
+    let class = if hit.cookie.chunk_header() {
+        SizeClass::of_chunk(chunk_size(key.address))
+    } else if let Some(register) = hit.cookie.size() {
+        SizeClass::of_slab_request(hit.saved.get(register))
+    } else {
+        count(|c| &mut c.unclassed_frees);
+        // Under sampling most blocks have no record, and most addresses are handed out unseen.
+        if hit.control.sampling == Sampling::EveryCall {
+            let _ = GHOSTS.insert(key, 0, 0);
+        }
+        return;
+    };
+    count_class(class, |c| &mut c.unknown_frees);
+}
+
+/// Closes the books on a block that is being freed or has been reallocated.
+#[inline(always)]
+pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
+    let fate = Fate::of(block, hit.control.epoch);
+    ledger::settle(block, fate);
+    stream::freed(key, block);
+    if fate == Fate::Freed && hit.watch() == Watch::Frees {
+        count_class(block.class, |c| &mut c.drained);
+    }
+}
+
+/// glibc keeps a chunk's size in the word before the block, with three flags in its low bits.
+#[inline(always)]
+pub fn chunk_size(address: u64) -> u64 {
+    memory::user(address.wrapping_sub(8)) & !15
+}
+
+#[inline(never)]
+pub fn request_class(cookie: CookieWord, size: u64) -> SizeClass {
+    if cookie.chunk_header() {
+        SizeClass::of_chunk_request(size)
+    } else {
+        SizeClass::of_slab_request(size)
+    }
+}

@@ -1,0 +1,133 @@
+//! The probes on allocator functions. One program serves every site; its cookie says what to do.
+
+mod allocate;
+mod free;
+mod pending;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip};
+use aya_ebpf::macros::{map, uprobe};
+use aya_ebpf::maps::ProgramArray;
+use aya_ebpf::programs::ProbeContext;
+use memleak_common::control::{Control, Watch};
+use memleak_common::cookie::{CookieWord, Role};
+use memleak_common::event::Change;
+use memleak_common::process::{Image, Process};
+
+pub use self::pending::Pending;
+use crate::arch::Saved;
+use crate::life::announce;
+use crate::maps::{COUNTERS, IMAGES, PROCESSES, config, control, entry, local};
+use crate::memory::add;
+use crate::task::current_pid;
+use crate::thread::Thread;
+
+/// Always empty: see [`avoid_private_stack`].
+#[map]
+static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// What the handlers know of a probe hit in a traced process.
+pub struct Hit<'a> {
+    saved: Saved,
+    cookie: CookieWord,
+    control: Control,
+    process: &'a mut Process,
+    image: &'a Image,
+    /// The stack pointer that the probed function's caller will see when it returns.
+    caller_sp: u64,
+}
+
+/// For perf-event and multi links, where a return probe is a link of its own with an exit's cookie.
+#[uprobe]
+fn heap(context: ProbeContext) -> u32 {
+    let cookie = cookie(&context);
+    handle(&context, cookie, cookie.is(Role::Exit) && cookie.return_probe());
+    avoid_private_stack(&context);
+    // Before Linux 6.13, anything else asks a multi link to remove the probe.
+    0
+}
+
+/// For session links, which run it again at the return unless it answers 1 at the entry.
+#[uprobe]
+fn heap_session(context: ProbeContext) -> u32 {
+    // SAFETY: the helper takes the program's context.
+    let probed = unsafe { bpf_get_func_ip(context.as_ptr()) };
+    let returned = probed != Saved::of_probe(context.as_ptr()).pc();
+    let wants_return = handle(&context, cookie(&context), returned);
+    avoid_private_stack(&context);
+    if wants_return { 0 } else { 1 }
+}
+
+#[inline(always)]
+fn cookie(context: &ProbeContext) -> CookieWord {
+    // SAFETY: the helper takes the program's context.
+    CookieWord(unsafe { bpf_get_attach_cookie(context.as_ptr()) })
+}
+
+/// Since Linux 6.13 a large BPF frame lives on a per-CPU stack, which a second probe overwrites if
+/// the first is preempted. The verifier (`check_max_stack_depth`) exempts programs with a tail call.
+#[inline(always)]
+fn avoid_private_stack(context: &ProbeContext) {
+    // SAFETY: the array is empty, so the call falls through.
+    unsafe { NO_PROGRAMS.tail_call(context, 0) };
+}
+
+/// Says whether the function's return must be seen.
+#[inline(always)]
+fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
+    if config!(empty_probes) != 0 {
+        return cookie.return_probe();
+    }
+    count_hit(cookie, returned);
+    let pid = current_pid();
+    let Some(process) = entry(&PROCESSES, &pid) else { return false };
+    if cookie.is(Role::Loader) {
+        process.loads = process.loads.wrapping_add(1);
+        announce(Change::Remapped, pid, process.generation, 0);
+        return false;
+    }
+    let (Some(control), Some(image)) = (control(), entry(&IMAGES, &process.generation)) else {
+        return false;
+    };
+    let Some(thread) = Thread::current() else { return false };
+    let saved = Saved::of_probe(context.as_ptr());
+    let caller_sp = saved.sp() + if returned { 0 } else { cookie.to_caller_sp() };
+    let mut hit = Hit { saved, cookie, control, process, image, caller_sp };
+
+    if returned || cookie.is(Role::Exit) {
+        allocate::complete(&mut hit, thread, returned);
+    } else if cookie.is(Role::Allocate) {
+        return allocate::begin(&hit, thread);
+    } else if cookie.is(Role::Free) {
+        free::free(&hit, thread);
+    } else {
+        thread.call.abandon();
+    }
+    false
+}
+
+#[inline(always)]
+fn count_hit(cookie: CookieWord, returned: bool) {
+    let Some(counters) = local(&COUNTERS, 0) else { return };
+    if returned || cookie.is(Role::Exit) {
+        add(&mut counters.return_hits, 1);
+    } else if cookie.is(Role::Allocate) {
+        add(&mut counters.allocate_hits, 1);
+    } else {
+        add(&mut counters.free_hits, 1);
+    }
+    if !returned {
+        add(&mut counters.site_hits[usize::from(cookie.slot())], 1);
+        if cookie.stepped() {
+            add(&mut counters.stepped_hits, 1);
+        }
+    }
+}
+
+impl Hit<'_> {
+    /// No call counts until all of the process's probes are in place.
+    #[inline(always)]
+    fn watch(&self) -> Watch {
+        if self.image.anchor == 0 { Watch::Off } else { self.control.watch }
+    }
+}

@@ -1,0 +1,137 @@
+//! Entering blocks in the books, and taking them out.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::maps::HashMap;
+use aya_ebpf::programs::RawTracePointContext;
+use memleak_common::class::SizeClass;
+use memleak_common::control::Weight;
+use memleak_common::ledger::{Amount, Block, BlockKey, Tally, TallyKey};
+use memleak_common::process::Generation;
+use memleak_common::stack::View;
+
+use crate::counters::{count, count_class};
+use crate::maps::{BLOCKS, GHOSTS, SITES, TALLIES, entry};
+use crate::memory::{add, fetch_add};
+use crate::sites;
+
+pub type Blocks = HashMap<BlockKey, Block>;
+
+/// How a block left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Freed,
+    /// It was found dead after the fact.
+    Gone,
+}
+
+impl Fate {
+    /// Of a block whose free is seen in `epoch`.
+    #[inline(always)]
+    pub fn of(block: &Block, epoch: u32) -> Self {
+        if block.epoch == epoch { Self::Freed } else { Self::Gone }
+    }
+}
+
+/// Adds (`sign` 1) or takes away (`sign` -1, wrapping) one block.
+#[inline(always)]
+fn post(amount: &mut Amount, size: u64, weight: Weight, sign: u64) {
+    add(&mut amount.bytes, weight.scale(size).wrapping_mul(sign));
+    add(&mut amount.weight, u64::from(weight.0).wrapping_mul(sign));
+    add(&mut amount.records, sign);
+}
+
+/// Posts to the counters that follow what is outstanding.
+#[inline(always)]
+fn post_outstanding(tally: &mut Tally, block: &Block, sign: u64) {
+    if block.inherited != 0 {
+        post(&mut tally.inherited, block.inherited, block.weight, sign);
+    }
+    if block.weight != Weight::ONE {
+        add(&mut tally.variance, block.weight.variance().wrapping_mul(sign));
+    }
+    if let Some(site) = entry(&SITES, &block.stack) {
+        let change = block.weight.scale(block.size).wrapping_mul(sign);
+        let bytes = fetch_add(&mut site.bytes, change).wrapping_add(change);
+        // Racing threads may leave the peak one block short.
+        if bytes.cast_signed() > site.peak_bytes.cast_signed() {
+            site.peak_bytes = bytes;
+        }
+    }
+}
+
+/// The block's tally, made if need be. If there is no room, the block moves to the lost site.
+#[inline(always)]
+fn tally_for<'a>(block: &mut Block, view: View) -> Option<&'a mut Tally> {
+    // SAFETY: a tally is plain integers. As a constant it is read from a map, not the small stack.
+    static BLANK: Tally = unsafe { core::mem::zeroed() };
+    let key = TallyKey::new(block.stack, block.class);
+    entry(&TALLIES, &key)
+        .or_else(|| {
+            let _ = TALLIES.insert(key, &BLANK, BPF_NOEXIST.into());
+            entry(&TALLIES, &key)
+        })
+        .or_else(|| {
+            (block.stack, block.class) = (sites::lose(view), SizeClass(0));
+            entry(&TALLIES, &TallyKey::new(block.stack, block.class))
+        })
+}
+
+/// Records a new block; false if there was no room for it.
+#[inline(always)]
+pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> bool {
+    let Some(tally) = tally_for(block, view) else { return false };
+    if blocks.insert(key, &*block, BPF_NOEXIST.into()).is_err() {
+        // The table is full, or the address's last block was freed unseen.
+        if let Some(last) = entry(blocks, key) {
+            if last.epoch == block.epoch {
+                count(|c| &mut c.missed_frees);
+            }
+            settle(last, Fate::Gone);
+            *last = *block;
+        } else {
+            count(|c| &mut c.dropped[view as usize].blocks);
+            return false;
+        }
+    }
+    post(&mut tally.allocated, block.size, block.weight, 1);
+    post_outstanding(tally, block, 1);
+    true
+}
+
+/// Moves a block's record to `into`. Its site goes on counting it until it is settled.
+#[inline(always)]
+pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
+    let Some(block) = entry(blocks, key) else { return false };
+    *into = *block;
+    blocks.remove(key).is_ok()
+}
+
+/// Takes a block out of its site's counters.
+#[inline(never)]
+pub fn settle(block: &Block, fate: Fate) {
+    let Some(tally) = entry(&TALLIES, &TallyKey::new(block.stack, block.class)) else { return };
+    let amount = if fate == Fate::Freed { &mut tally.freed } else { &mut tally.gone };
+    post(amount, block.size, block.weight, 1);
+    post_outstanding(tally, block, u64::MAX);
+}
+
+/// A new block of `class` is at `key`. If one without a record was freed there, it was of that class.
+#[inline(always)]
+pub fn class_ghost(key: &BlockKey, class: SizeClass) {
+    if GHOSTS.get_ptr(key).is_some() && GHOSTS.remove(key).is_ok() {
+        count(|c| &mut c.late_classed_frees);
+        count_class(class, |c| &mut c.unknown_frees);
+    }
+}
+
+/// Run by the program, never attached: releases the block `(generation, address)` of an address
+/// space that has ended. Only a probe can change the counters atomically.
+#[raw_tracepoint]
+fn release(context: RawTracePointContext) {
+    let key = BlockKey::new(Generation(context.arg(0)), context.arg(1));
+    if let Some(block) = entry(&BLOCKS, &key) {
+        settle(block, Fate::Freed);
+        let _ = BLOCKS.remove(key);
+    }
+}

@@ -1,0 +1,55 @@
+//! A thread's scratch space. Only that thread's probes use it, one at a time.
+
+use aya_ebpf::bindings::BPF_F_RDONLY_PROG;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+
+use crate::counters::count;
+use crate::heap::Pending;
+use crate::maps::{entry, sparse};
+use crate::unwind::Walk;
+
+#[repr(C)]
+pub struct Thread {
+    pub call: Pending,
+    /// One release may pass two probes, as when `delete` jumps to `free`.
+    pub last_freed: u64,
+    /// When the current `munmap` or `mremap` began.
+    pub syscall_entered: u64,
+    pub walk: Walk,
+}
+
+/// By the host's thread id.
+#[map]
+static THREADS: HashMap<u32, Thread> = sparse(1 << 16);
+/// A value too large for the BPF stack, to copy from.
+#[map]
+static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, BPF_F_RDONLY_PROG);
+
+impl Thread {
+    #[inline(always)]
+    pub fn current<'a>() -> Option<&'a mut Self> {
+        let tid = host_tid();
+        if let Some(thread) = entry(&THREADS, &tid) {
+            return Some(thread);
+        }
+        if THREADS.insert(tid, BLANK_THREAD.get(0)?, 0).is_err() {
+            count(|c| &mut c.lost_threads);
+        }
+        entry(&THREADS, &tid)
+    }
+
+    #[inline(always)]
+    pub fn discard(host_tid: u32) {
+        if let Some(thread) = entry(&THREADS, &host_tid) {
+            thread.call.abandon();
+            let _ = THREADS.remove(host_tid);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn host_tid() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
