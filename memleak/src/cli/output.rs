@@ -61,7 +61,8 @@ impl OutputArgs {
             None => "cannot write the report".into(),
         };
         let sink = path.map_or(Ok(Sink::Stdout), Sink::open).with_context(|| failure.clone())?;
-        let compress = path.is_some_and(|path| path.extension() == Some("gz".as_ref()));
+        let compress = format == Format::Pprof
+            || path.is_some_and(|path| path.extension() == Some("gz".as_ref()));
         if compress && sink.is_terminal() {
             bail!("this format is binary and would garble the terminal; add --output FILE");
         }
@@ -76,7 +77,15 @@ impl OutputArgs {
                 && sink.is_terminal()
                 && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
         };
-        Ok(Output { format, options, sink, compress, failure, held_back: None })
+        Ok(Output {
+            format,
+            options,
+            sink,
+            compress,
+            failure,
+            held_back: None,
+            views_mentioned: false,
+        })
     }
 }
 
@@ -90,6 +99,7 @@ pub struct Output {
     failure: String,
     /// The newest report, when there is room for one only and it could not be taken back.
     held_back: Option<Snapshot>,
+    views_mentioned: bool,
 }
 
 impl Output {
@@ -120,6 +130,22 @@ impl Output {
         self.held_back.take().map_or(Ok(()), |snapshot| self.write(&snapshot))
     }
 
+    fn mention_other_views(&mut self, snapshot: &Snapshot) {
+        let views: Vec<_> = snapshot.views().map(|(kind, _)| kind).collect();
+        if let [first, others @ ..] = &views[..]
+            && !others.is_empty()
+            && self.format.has_one_view()
+            && self.options.view.is_none()
+            && !self.views_mentioned
+        {
+            self.views_mentioned = true;
+            let others = others.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+            let shown = first.name();
+            let _ =
+                writeln!(io::stderr(), "This is the {shown} view; --view picks another: {others}.");
+        }
+    }
+
     fn write(&mut self, snapshot: &Snapshot) -> Result<()> {
         if let Some(view) = self.options.view.filter(|&view| snapshot.view(view).is_none()) {
             bail!(
@@ -127,6 +153,7 @@ impl Output {
                 view.name()
             );
         }
+        self.mention_other_views(snapshot);
         let mut report = render::render(snapshot, self.format, &self.options)?;
         if self.compress {
             let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());

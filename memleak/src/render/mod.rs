@@ -2,22 +2,53 @@
 
 mod facts;
 pub mod file;
+mod flamegraph;
+mod folded;
 mod json;
+mod markup;
 mod options;
+mod pprof;
+pub mod prometheus;
 mod select;
 mod sink;
 mod stack;
 mod text;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use options::{Format, Options, Sort, Weight};
 pub use sink::Sink;
 
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Kind, Snapshot, View, ViewKind};
 
 pub fn render(snapshot: &Snapshot, format: Format, options: &Options) -> Result<Vec<u8>> {
-    Ok(match format {
-        Format::Text => text::render(snapshot, options)?.into_bytes(),
-        Format::Json => json::render(&select::narrow(snapshot, options))?,
-    })
+    let weight = options.weight;
+    ensure!(
+        snapshot.kind != Kind::Diff || weight.is_live() || !format.has_one_view(),
+        "a diff is drawn by what is outstanding; use --weight live or count"
+    );
+    let narrowed = || select::narrow(snapshot, options);
+    match format {
+        Format::Text => Ok(text::render(snapshot, options)?.into_bytes()),
+        Format::Json => Ok(json::render(&narrowed())?),
+        Format::Prometheus => Ok(prometheus::render(snapshot, options)?.into_bytes()),
+        Format::Folded => first_view(&narrowed(), |snapshot, _, view| {
+            Ok(folded::render(snapshot, view, weight).into_bytes())
+        }),
+        Format::Flamegraph => first_view(&narrowed(), |snapshot, kind, view| {
+            Ok(flamegraph::render(snapshot, kind, view, weight)?)
+        }),
+        Format::Pprof => first_view(&narrowed(), |snapshot, kind, view| {
+            Ok(pprof::render(snapshot, kind, view, weight))
+        }),
+    }
+}
+
+/// Views overlap, so a format that adds up all it is given gets one of them.
+fn first_view(
+    snapshot: &Snapshot,
+    render: impl FnOnce(&Snapshot, ViewKind, &View) -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
+    let empty = View::default();
+    let (kind, view) = snapshot.views().next().unwrap_or((ViewKind::Heap, &empty));
+    render(snapshot, kind, view)
 }

@@ -12,6 +12,15 @@ pub enum Format {
     Text,
     /// One object a line, which is also the snapshot (.json)
     Json,
+    /// A line per stack, for other flame graph tools (.folded)
+    Folded,
+    /// An interactive flame graph (.svg)
+    #[value(alias = "svg")]
+    Flamegraph,
+    /// A gzipped profile for `go tool pprof` and profiling servers (.pb.gz)
+    Pprof,
+    /// Metrics for node_exporter's textfile collector (.prom)
+    Prometheus,
 }
 
 impl Format {
@@ -21,8 +30,16 @@ impl Format {
         Some(match name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?.1 {
             "txt" | "log" => Self::Text,
             "json" | "jsonl" | "ndjson" => Self::Json,
+            "folded" | "collapsed" => Self::Folded,
+            "svg" => Self::Flamegraph,
+            "pb" | "pprof" | "prof" => Self::Pprof,
+            "prom" => Self::Prometheus,
             _ => return None,
         })
+    }
+
+    pub fn has_one_view(self) -> bool {
+        matches!(self, Self::Folded | Self::Flamegraph | Self::Pprof)
     }
 
     /// Whether reports can follow one another in one file.
@@ -70,6 +87,18 @@ impl Weight {
 
     pub fn is_count(self) -> bool {
         matches!(self, Self::Count | Self::AllocatedCount)
+    }
+
+    pub fn of(self, site: &Site) -> u64 {
+        let amount = self.amount(site);
+        if self.is_count() { amount.count } else { amount.bytes }
+    }
+
+    pub fn change(self, site: &Site) -> Option<i64> {
+        match self {
+            Self::Live => site.delta_bytes,
+            Self::Count | Self::Allocated | Self::AllocatedCount => None,
+        }
     }
 
     /// Where all that a site allocated is unknown, what it still holds is the best lower bound.

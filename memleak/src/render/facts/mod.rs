@@ -3,8 +3,8 @@
 mod site;
 mod summary;
 
-pub use site::{TRIFLE, notable_peak, site_facts, verdict_word};
-pub use summary::{context_facts, view_facts};
+pub use site::{TRIFLE, is_finding, notable_peak, site_facts, verdict_word};
+pub use summary::{USAGE_PARTS, context_facts, summary, view_facts};
 
 use crate::units;
 

@@ -16,6 +16,10 @@ pub fn verdict_word(verdict: Verdict) -> &'static str {
     }
 }
 
+pub fn is_finding(site: &Site) -> bool {
+    site.judgement.verdict == Verdict::Growing && !site.judgement.ignored
+}
+
 pub fn verdict_tone(judgement: &Judgement) -> Tone {
     match judgement.verdict {
         _ if judgement.ignored => Tone::Plain,

@@ -6,6 +6,23 @@ use crate::snapshot::{
 };
 use crate::units;
 
+type UsagePart = (&'static str, fn(&Usage) -> u64);
+
+pub const USAGE_PARTS: [UsagePart; 5] = [
+    ("anonymous", |usage| usage.anonymous_bytes),
+    ("file", |usage| usage.file_bytes),
+    ("shared", |usage| usage.shared_bytes),
+    ("swapped", |usage| usage.swap_bytes),
+    ("virtual", |usage| usage.virtual_bytes),
+];
+
+/// All that there is to say before a view's sites.
+pub fn summary(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
+    let mut facts = context_facts(snapshot);
+    facts.splice(1..1, view_facts(snapshot, kind, view));
+    facts
+}
+
 /// "api (PID 4242)".
 pub fn target_name(snapshot: &Snapshot) -> String {
     let name = units::printable(&snapshot.target.name);
@@ -48,7 +65,7 @@ pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact>
     facts
 }
 
-/// What holds for all views: the target, its memory as the kernel sees it, and the notes.
+/// What holds for all views: the target first, its memory as the kernel sees it, and the notes.
 pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
     let mut facts = vec![target(snapshot)];
     if let Some(memory) = &snapshot.memory {
@@ -157,20 +174,12 @@ fn losses(view: &View) -> impl Iterator<Item = Fact> {
 }
 
 fn memory_facts(memory: &Memory) -> Vec<Fact> {
-    type Part = (&'static str, fn(&Usage) -> u64);
-    let describe = |(name, of): Part| {
+    let describe = |(name, of): UsagePart| {
         let (start, end) = (of(&memory.start), of(&memory.end));
         let moved = (start != end).then(|| format!(" ({})", change(end as f64 - start as f64)));
         (start > 0 || end > 0).then(|| format!("{} {name}{}", size(end), moved.unwrap_or_default()))
     };
-    let parts: [Part; 5] = [
-        ("anonymous", |usage| usage.anonymous_bytes),
-        ("file", |usage| usage.file_bytes),
-        ("shared", |usage| usage.shared_bytes),
-        ("swapped", |usage| usage.swap_bytes),
-        ("virtual", |usage| usage.virtual_bytes),
-    ];
-    let usage = parts.into_iter().filter_map(describe).collect::<Vec<_>>().join(", ");
+    let usage = USAGE_PARTS.into_iter().filter_map(describe).collect::<Vec<_>>().join(", ");
     let mut facts = Vec::from_iter((!usage.is_empty()).then(|| Fact::new("Memory", usage)));
     facts.extend(memory.limit.map(|limit| {
         let owner = match limit.of {

@@ -13,19 +13,19 @@ use page::{DIM, Page, STRONG};
 use super::facts::{self, Fact};
 use super::stack::{NO_STACK, Stacks};
 use super::{Options, select};
-use crate::snapshot::{Snapshot, View, ViewKind};
+use crate::snapshot::{Snapshot, View};
 use crate::units;
 
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Error> {
     let page = Page::new(options.colour);
     let mut report = Report { snapshot, options, stacks: Stacks::new(snapshot), page };
-    let mut context = facts::context_facts(snapshot);
     let views = select::views(snapshot, options);
     if views.is_empty() {
-        report.header(0, &context)?;
+        report.header(0, &facts::context_facts(snapshot))?;
     }
-    for (kind, view) in views {
-        report.view(kind, view, std::mem::take(&mut context))?;
+    for (place, (kind, view)) in views.into_iter().enumerate() {
+        let facts = if place == 0 { facts::summary } else { facts::view_facts };
+        report.view(view, facts(snapshot, kind, view))?;
     }
     Ok(report.page.into_text())
 }
@@ -38,13 +38,8 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn view(&mut self, kind: ViewKind, view: &View, context: Vec<Fact>) -> fmt::Result {
+    fn view(&mut self, view: &View, mut facts: Vec<Fact>) -> fmt::Result {
         let listing = Listing::of(self.snapshot, view, self.options);
-        // The target leads, and the view's own figures come before the rest of the context.
-        let mut context = context.into_iter();
-        let mut facts = Vec::from_iter(context.next());
-        facts.extend(facts::view_facts(self.snapshot, kind, view));
-        facts.extend(context);
         facts.extend(listing.facts());
         self.header(listing.entries.len(), &facts)?;
         for entry in &listing.entries {

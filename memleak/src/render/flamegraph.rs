@@ -1,0 +1,97 @@
+//! An interactive flame graph in SVG.
+
+use std::io;
+
+use inferno::flamegraph::color::{BackgroundColor, BasicPalette, Color, Palette};
+use inferno::flamegraph::{self, TextTruncateDirection};
+
+use super::facts::{change, counted, size};
+use super::markup::{escape, legal};
+use super::stack::Stacks;
+use super::{Weight, folded};
+use crate::snapshot::{Kind, Snapshot, View, ViewKind};
+use crate::units;
+
+/// With more stacks than this, the narrowest frames are left out so that a browser stays quick.
+const MANY_STACKS: usize = 2000;
+
+pub fn render(
+    snapshot: &Snapshot,
+    kind: ViewKind,
+    view: &View,
+    weight: Weight,
+) -> io::Result<Vec<u8>> {
+    let title = legal(&title(snapshot, kind, weight));
+    if view.sites.iter().all(|site| weight.of(site) == 0) {
+        return Ok(empty(&title).into_bytes());
+    }
+    let stacks = Stacks::new(snapshot);
+    let lines = folded::lines(snapshot, view, weight, |site| stacks.telling(site));
+    let lines: Vec<_> = lines.into_iter().map(|line| legal(&line)).collect();
+
+    let mut options = flamegraph::Options::default();
+    options.title = title;
+    options.subtitle = Some(subtitle(snapshot, view, weight));
+    options.count_name = if weight.is_count() { "allocations" } else { "bytes" }.into();
+    options.colors = Palette::Basic(BasicPalette::Mem);
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 0xf7, g: 0xfa, b: 0xf6 }));
+    options.deterministic = true;
+    options.frame_height = 18;
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.min_width = if lines.len() > MANY_STACKS { 0.02 } else { 0.0 };
+    // inferno sorts whole lines, which puts `a::b` between `a` and `a;c` and so splits `a` in two.
+    // As a chart it keeps our order, reversed.
+    options.flame_chart = true;
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
+    svg.push(b'\n');
+    Ok(svg)
+}
+
+fn title(snapshot: &Snapshot, kind: ViewKind, weight: Weight) -> String {
+    let what = match weight {
+        Weight::Live => "outstanding bytes",
+        Weight::Allocated => "all bytes allocated",
+        Weight::Count => "outstanding allocations",
+        Weight::AllocatedCount => "all allocations",
+    };
+    format!("{}: {what} ({})", units::printable(&snapshot.target.name), kind.name())
+}
+
+fn subtitle(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
+    let sum = |of: fn(super::options::Amount) -> u64| {
+        view.sites.iter().map(|site| of(weight.amount(site))).fold(0, u64::saturating_add)
+    };
+    let about = if view.exact { "" } else { "an estimated " };
+    let (bytes, count) = (size(sum(|all| all.bytes)), counted(sum(|all| all.count), "allocation"));
+    let mut text = format!("{about}{bytes} in {count}");
+    if snapshot.kind == Kind::Diff {
+        text += "; red grew, blue shrank";
+        let gone = view.sites.iter().filter(|site| weight.of(site) == 0);
+        let gone: f64 = gone.filter_map(|site| site.delta_bytes).map(|delta| delta as f64).sum();
+        if gone < 0.0 {
+            text += &format!("; sites that are gone ({}) have no width", change(gone));
+        }
+    } else {
+        text += &format!(", over {}", units::seconds(snapshot.window.seconds));
+    }
+    if view.sites_omitted > 0 {
+        text += &format!("; {} left out", counted(view.sites_omitted, "site"));
+    }
+    if view.dropped.blocks > 0 {
+        text += &format!("; {} not tracked", counted(view.dropped.blocks, "allocation"));
+    }
+    text
+}
+
+/// inferno takes having nothing to draw for an error.
+fn empty(title: &str) -> String {
+    format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="80" font-family="monospace" text-anchor="middle">
+<text x="50%" y="24" font-size="17">{}</text>
+<text x="50%" y="56" font-size="12">There is nothing to draw. The text report says why.</text>
+</svg>
+"#,
+        escape(title)
+    )
+}
