@@ -4,7 +4,9 @@ mod history;
 mod level;
 pub mod net;
 mod rank;
+pub mod reconcile;
 mod shape;
+pub mod sizes;
 mod stats;
 mod verdict;
 

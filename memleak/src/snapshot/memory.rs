@@ -1,4 +1,7 @@
-//! The kernel's own account of the target's memory.
+//! The kernel's own account of the target's memory, and how the traced views square with it.
+
+use std::iter::Sum;
+use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +11,12 @@ pub struct Memory {
     pub start: Usage,
     pub end: Usage,
     pub limit: Option<Limit>,
+    /// The language runtime in the target, if it keeps a heap of its own.
+    pub runtime: Option<Runtime>,
+    #[serde(default)]
+    pub released: Released,
+    /// The figures behind `explanation`.
+    pub growth: Option<Growth>,
     /// Where the growth went, in a sentence.
     pub explanation: Option<String>,
 }
@@ -28,6 +37,26 @@ impl Usage {
     }
 }
 
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            virtual_bytes: self.virtual_bytes.saturating_add(other.virtual_bytes),
+            anonymous_bytes: self.anonymous_bytes.saturating_add(other.anonymous_bytes),
+            file_bytes: self.file_bytes.saturating_add(other.file_bytes),
+            shared_bytes: self.shared_bytes.saturating_add(other.shared_bytes),
+            swap_bytes: self.swap_bytes.saturating_add(other.swap_bytes),
+        }
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
+        usages.fold(Self::default(), Add::add)
+    }
+}
+
 /// The limit that the target would meet first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit {
@@ -42,4 +71,79 @@ pub struct Limit {
 pub enum LimitOwner {
     Cgroup,
     Machine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    Python,
+    Perl,
+    V8,
+    Go,
+    Jvm,
+}
+
+impl Runtime {
+    /// The runtime whose code is in the file at `path`. Go has no file of its own.
+    pub fn of_module(path: &str) -> Option<Self> {
+        let file = path.trim_end_matches(" (deleted)").rsplit('/').next()?;
+        let name = file.split(|c: char| c.is_ascii_digit() || c == '.').next()?;
+        match name {
+            "python" | "libpython" => Some(Self::Python),
+            "perl" | "libperl" => Some(Self::Perl),
+            "node" | "nodejs" | "libnode" | "deno" => Some(Self::V8),
+            "libjvm" => Some(Self::Jvm),
+            _ => file.starts_with("libv8").then_some(Self::V8),
+        }
+    }
+}
+
+/// Memory from before the attach that was given back, or that traced memory took the place of. A
+/// view's bytes less this is what the process gained. Null for a view that was not traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Released {
+    pub mmap_bytes: Option<u64>,
+    pub brk_bytes: Option<u64>,
+    /// Anonymous pages only.
+    pub faults_bytes: Option<u64>,
+}
+
+/// What the window added. The parts add up to `anonymous_bytes` if that is above zero, and a part
+/// is null when no traced view could show it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Growth {
+    /// The kernel's figure for anonymous memory, resident or in swap.
+    pub anonymous_bytes: i64,
+    /// The faults view's figure for the same.
+    pub touched_bytes: Option<i64>,
+    /// The kernel's figure for the address space.
+    pub virtual_bytes: i64,
+    /// The mmap and brk views' figure for the same.
+    pub mapped_bytes: Option<i64>,
+    /// The largest part.
+    pub cause: Option<Cause>,
+    pub live_heap_bytes: Option<u64>,
+    pub retained_bytes: Option<u64>,
+    /// Stands for the two above when the heap was not traced.
+    pub allocator_bytes: Option<u64>,
+    pub runtime_bytes: Option<u64>,
+    pub direct_bytes: Option<u64>,
+    pub unexplained_bytes: u64,
+}
+
+/// Where growth can go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// Blocks that were allocated and not freed.
+    LiveHeap,
+    /// Memory that the allocator holds beyond its live blocks.
+    Retained,
+    /// Memory that the allocator took from the kernel, live or not.
+    Allocator,
+    /// The heap of a [`Runtime`].
+    Runtime,
+    /// Mappings that the program made without an allocator.
+    Direct,
+    Unexplained,
 }

@@ -1,1 +1,2 @@
 //! The kernel side, as the program drives it.
+pub mod regions;

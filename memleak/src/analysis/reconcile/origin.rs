@@ -1,0 +1,86 @@
+//! Tells from a stack on whose behalf memory was taken.
+
+use crate::snapshot::{Frame, Runtime, Site, Snapshot};
+
+const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
+const ALLOCATOR_LIBRARIES: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+/// The ways into an allocator, less any prefix of glibc's.
+const ALLOCATOR_FUNCTIONS: [&str; 11] = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "memalign",
+    "posix_memalign",
+    "aligned_alloc",
+    "valloc",
+    "pvalloc",
+    "mallocx",
+    "rallocx",
+    "sysmalloc",
+];
+/// Allocators that are linked into the program.
+const ALLOCATOR_PREFIXES: [&str; 6] =
+    ["je_", "_rjem_", "mi_", "_mi_", "tcmalloc::", "operator new"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Allocator,
+    Runtime,
+    Program,
+}
+
+impl Origin {
+    /// For a site of a region view. `runtime` is the one that the target is known to run.
+    pub fn of(snapshot: &Snapshot, site: &Site, runtime: Option<Runtime>) -> Self {
+        let frames = || frames(snapshot, site);
+        let library = || frames().take_while(|&(_, file)| is_one_of(file, &C_LIBRARIES));
+        // A stripped glibc jumps from malloc to functions that have no names.
+        let nameless = library().filter(|(frame, _)| frame.function.is_none()).count() >= 2
+            && library().skip(1).all(|(frame, _)| !name(frame).starts_with("pthread_"));
+        if nameless || frames().any(is_allocator) {
+            return Self::Allocator;
+        }
+        let caller = frames().nth(library().count());
+        let in_runtime = caller.is_some_and(|(frame, file)| match runtime {
+            Some(Runtime::Go) => !frames().any(|(frame, _)| name(frame).starts_with("syscall.")),
+            // Compiled at run time, or interpreted by generated code.
+            Some(Runtime::V8 | Runtime::Jvm) if frame.module.is_none() => true,
+            _ => Runtime::of_module(file).is_some(),
+        });
+        if in_runtime { Self::Runtime } else { Self::Program }
+    }
+}
+
+/// Whether a site of the heap view holds a runtime's objects. V8 and the JVM call malloc only for
+/// what lies outside their heaps.
+pub fn mallocs_for_runtime(snapshot: &Snapshot, site: &Site) -> bool {
+    let mut callers = frames(snapshot, site).filter(|&(frame, file)| !is_allocator((frame, file)));
+    let runtime = callers.next().and_then(|(_, file)| Runtime::of_module(file));
+    matches!(runtime, Some(Runtime::Python | Runtime::Perl))
+}
+
+/// Each frame with the name of its file, innermost first.
+fn frames<'a>(
+    snapshot: &'a Snapshot,
+    site: &'a Site,
+) -> impl Iterator<Item = (&'a Frame, &'a str)> {
+    site.stack.iter().filter_map(|&index| snapshot.frames.get(index)).map(|frame| {
+        let module = frame.module.and_then(|index| snapshot.modules.get(index));
+        (frame, module.and_then(|module| module.path.rsplit('/').next()).unwrap_or_default())
+    })
+}
+
+fn is_allocator((frame, file): (&Frame, &str)) -> bool {
+    let name = name(frame).trim_start_matches("__GI_").trim_start_matches("__libc_");
+    ALLOCATOR_FUNCTIONS.contains(&name)
+        || is_one_of(name, &ALLOCATOR_PREFIXES)
+        || is_one_of(file, &ALLOCATOR_LIBRARIES)
+}
+
+fn name(frame: &Frame) -> &str {
+    frame.function.as_deref().unwrap_or_default()
+}
+
+fn is_one_of(name: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}

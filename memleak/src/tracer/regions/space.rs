@@ -1,0 +1,146 @@
+//! One address space in all three region views.
+
+use std::time::Instant;
+
+use memleak_common::event::MappingCall;
+use memleak_common::stack::{StackId, View};
+use rustix::param::page_size;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::books::{Holdings, Taken};
+use super::call::Effect;
+use super::listing;
+use super::mappings::Mappings;
+use super::pagemap::Pagemap;
+use super::pages::{Pages, Step};
+use super::segment::Segment;
+use crate::analysis::SiteKey;
+use crate::snapshot::Backing;
+use crate::target::usage::{field, read_lossy};
+
+#[derive(Debug)]
+pub struct Space {
+    /// Known from the adoption until the exit.
+    pid: Option<u32>,
+    pub adopted: bool,
+    pub created: Instant,
+    pub mappings: Mappings,
+    segment: Segment,
+    /// Only while faults are traced.
+    pub pages: Option<Pages>,
+    pagemap: Option<Pagemap>,
+    /// The last check of the pages could not read the process.
+    pub unchecked: bool,
+    /// By [`View`], as of the last refresh.
+    pub holdings: [Holdings; View::COUNT],
+}
+
+impl Space {
+    pub fn new(faults: bool) -> Self {
+        Self {
+            pid: None,
+            adopted: false,
+            created: Instant::now(),
+            mappings: Mappings::default(),
+            segment: Segment::default(),
+            pages: faults.then(Pages::default),
+            pagemap: None,
+            unchecked: false,
+            holdings: Default::default(),
+        }
+    }
+
+    /// Reads what the process has already. `thread` may be any of its threads.
+    pub fn adopt(&mut self, thread: u32) {
+        let status = read_lossy(format!("/proc/{thread}/status").as_ref());
+        self.pid = status.and_then(|status| field(&status, "Tgid:")?.try_into().ok());
+        if std::mem::replace(&mut self.adopted, true) {
+            return;
+        }
+        let time = monotonic();
+        let Some((pid, listed)) = self.pid.and_then(|pid| Some((pid, listing::read(pid)?))) else {
+            return;
+        };
+        self.mappings.adopt(&listed, time);
+        let heap_end = listed.iter().rfind(|listed| listed.heap).map(|heap| heap.span.end);
+        if let Some(end) = heap_end.or_else(|| listing::first_break(pid)) {
+            self.segment.adopt(end.next_multiple_of(page_size() as u64), monotonic());
+        }
+        if let Some(pages) = &mut self.pages {
+            self.pagemap = Pagemap::open(pid);
+            pages.adopt(&listed, |chunk| self.pagemap.as_ref()?.chunk(chunk), monotonic);
+        }
+    }
+
+    pub fn exit(&mut self) {
+        (self.pid, self.pagemap, self.adopted) = (None, None, true);
+    }
+
+    /// Gives the view, the site and the size of what the call took, if anything.
+    pub fn apply(&mut self, call: &MappingCall) -> Option<(View, SiteKey, u64)> {
+        let mut queue =
+            |time, step| self.pages.iter_mut().for_each(|p| p.queue(time, Step::clone(&step)));
+        let (view, backing, span) = match Effect::of(call) {
+            Effect::Map { span, file, accessible } => {
+                if call.arguments[3] & libc::MAP_FIXED as u64 != 0 {
+                    queue(call.entered, Step::Unmap(span.clone()));
+                }
+                (View::Mmap, Some(self.mappings.map(call, span.clone(), file, accessible)), span)
+            }
+            Effect::Unmap(span) => {
+                queue(call.entered, Step::Unmap(span.clone()));
+                self.mappings.unmap(call, span);
+                return None;
+            }
+            Effect::Remap { from, to, keeps_source } => {
+                let kept = from.end.min(from.start + (to.end - to.start));
+                queue(call.entered, Step::Unmap(kept..from.end));
+                if from.start != to.start {
+                    let name = call.returned;
+                    queue(call.entered, Step::Lift { call: name, from: from.start..kept });
+                    queue(call.returned, Step::Land { call: name, to: to.start });
+                }
+                (View::Mmap, Some(self.mappings.remap(call, from, to.clone(), keeps_source)), to)
+            }
+            Effect::Break { end, moved } => {
+                let change = self.segment.follow(call, end, moved);
+                if change.end < change.start {
+                    queue(call.entered, Step::Unmap(change.end..change.start));
+                }
+                (View::Brk, None, change)
+            }
+        };
+        (!span.is_empty())
+            .then(|| (view, SiteKey { stack: call.stack, backing }, span.end - span.start))
+    }
+
+    pub fn fault(&mut self, address: u64, stack: StackId, faults: u64, time: u64) {
+        let file = self.mappings.backing_at(address) == Some(Backing::File);
+        let backing = if file { Backing::File } else { Backing::Anonymous };
+        if let Some(pages) = &mut self.pages {
+            pages.queue(time, Step::Touch { address, stack, faults, backing });
+        }
+    }
+
+    /// `listed` also reads the kernel's list, which only the mmap view needs.
+    pub fn refresh_ranges(&mut self, listed: bool) {
+        if let Some(listed) = self.pid.filter(|_| listed).and_then(listing::read) {
+            self.mappings.compare(&listed);
+        }
+        self.holdings[View::Mmap as usize] = self.mappings.holdings();
+        self.holdings[View::Brk as usize] = self.segment.holdings();
+    }
+
+    pub fn refresh_pages(&mut self, cut: u64, deadline: Option<Instant>, taken: &mut Taken) {
+        let Some(pages) = &mut self.pages else { return };
+        pages.replay(cut, taken);
+        self.unchecked = !pages.check(|chunk| self.pagemap.as_ref()?.chunk(chunk), deadline, taken);
+        self.holdings[View::Faults as usize] = pages.holdings();
+    }
+}
+
+/// The clock of the kernel side's records, in nanoseconds.
+fn monotonic() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
