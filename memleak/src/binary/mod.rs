@@ -1,1 +1,85 @@
-//! What a mapped ELF file says: its allocators, where to probe them, and how to unwind its code.
+//! What a mapped ELF file tells: where it is loaded, how to unwind through it, where to probe it.
+//!
+//! The file is the target's and memleak is root, so nothing in it is trusted. It is read with
+//! `pread`, never mapped (a truncation would be a SIGBUS), and every size has a limit.
+
+mod arch;
+mod code;
+mod elf;
+mod probes;
+mod runtime;
+mod unwind;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use memleak_common::unwind::Row;
+
+use elf::{Elf, Source};
+pub use probes::{Choice, Discovery, Pool, Probe};
+pub use runtime::Runtime;
+
+/// An executable or a shared library. Only its headers stay in memory.
+pub struct Binary {
+    file: Arc<File>,
+    elf: Elf,
+}
+
+impl Binary {
+    /// Fails unless `file` is a regular file in ELF format, for the machine that memleak runs on.
+    pub fn open(file: File) -> Result<Self> {
+        let file = Arc::new(file);
+        let elf = Elf::parse(Source::of_file(file.clone())?)?;
+        let (its, ours) = (elf.arch.name, std::env::consts::ARCH);
+        ensure!(its == ours, "it is built for {its}, and this memleak traces only {ours} code");
+        Ok(Self { file, elf })
+    }
+
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.elf.build_id.as_ref().map(|id| id.bytes.as_slice())
+    }
+
+    /// An address less the file's virtual address for it, given one of its executable mappings.
+    pub fn bias(&self, map_start: u64, map_file_offset: u64) -> Option<u64> {
+        let page = rustix::param::page_size() as u64;
+        let segment = self.elf.code_segments().find(|segment| {
+            (segment.offset / page * page..segment.offset + segment.size).contains(&map_file_offset)
+        })?;
+        let address = segment.address.wrapping_add(map_file_offset).wrapping_sub(segment.offset);
+        Some(map_start.wrapping_sub(address))
+    }
+
+    /// A virtual address in the first loaded page and the word there, which tells this file from
+    /// another that is later mapped in its place.
+    pub fn mark(&self) -> Option<(u64, u64)> {
+        /// Where the ELF header has `e_shoff`, which follows the file's size.
+        const SECTION_TABLE_OFFSET: u64 = 40;
+        let first = self.elf.segments.iter().find(|segment| segment.offset == 0)?;
+        let offset = match &self.elf.build_id {
+            Some(id) if id.bytes.len() >= 8 && id.offset + 8 <= first.size.min(4096) => id.offset,
+            _ => SECTION_TABLE_OFFSET,
+        };
+        let word = self.elf.source.read(offset, 8).ok()?.try_into().ok()?;
+        Some((first.address.checked_add(offset)?, u64::from_le_bytes(word)))
+    }
+
+    /// The unwind table, sorted by address. Code without unwind data has rows that say so.
+    pub fn unwind_rows(&self) -> Result<Vec<Row>> {
+        unwind::rows(&self.elf)
+    }
+
+    /// Finds the allocators that this file defines and places probes on them.
+    pub fn probes(&self, choice: &Choice) -> Result<Discovery> {
+        probes::discover(&self.elf, choice)
+    }
+}
+
+/// The unwind table of an ELF image that has no file: the vDSO.
+pub fn image_rows(image: Vec<u8>) -> Result<Vec<Row>> {
+    unwind::rows(&Elf::parse(Source::Memory(image))?)
+}

@@ -1,0 +1,143 @@
+//! From a file's symbols and code to the probes that see each of its allocators' calls once.
+
+mod allocators;
+mod census;
+mod entry;
+mod exits;
+mod graph;
+mod pool;
+
+use anyhow::Result;
+use memleak_common::cookie::{Cookie, Role};
+
+use super::Runtime;
+use super::elf::{Elf, SymbolKind};
+use allocators::{UNKNOWN, hook};
+use census::{Function, LOADER_HOOK};
+use entry::Site;
+use graph::{Explorer, RETURN_FIRST_ARGUMENT};
+pub use pool::Pool;
+
+const HOOKS: [(&str, Role); 2] = [(LOADER_HOOK, Role::Loader), ("__cxa_throw", Role::Throw)];
+
+/// What the user and the kernel allow.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// Take only the allocator whose functions have this prefix.
+    pub prefix: Option<String>,
+    pub pools: Vec<Pool>,
+    /// Without them, every allocating function is probed at its exits.
+    pub return_probes: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Discovery {
+    /// By name; a user's pool is "pool", and an allocator that is not known is "malloc".
+    pub allocators: Vec<&'static str>,
+    /// No two at one offset.
+    pub probes: Vec<Probe>,
+    pub runtime: Option<Runtime>,
+    /// What will not be seen, and why.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Probe {
+    /// In the file.
+    pub offset: u64,
+    pub cookie: Cookie,
+    pub function: String,
+}
+
+pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
+    let names = census::names(choice);
+    let others = Runtime::signs().chain(RETURN_FIRST_ARGUMENT).chain(HOOKS.map(|(name, _)| name));
+    let symbols =
+        elf.find_symbols(names.iter().map(String::as_str).chain(others.map(|it| it as &str)))?;
+    let functions = census::take(elf, &symbols, choice);
+    let probed = functions.iter().map(|it| (it.symbol.address, it.signature)).collect();
+    let explorer = Explorer::new(elf, &symbols, probed);
+
+    let mut discovery = Discovery { runtime: Runtime::of(elf, &symbols), ..Default::default() };
+    for function in &functions {
+        match sites(&explorer, function, choice) {
+            Ok(sites) => {
+                let allocator = function.allocator.map_or("pool", |allocator| allocator.name);
+                if !sites.is_empty() && !discovery.allocators.contains(&allocator) {
+                    discovery.allocators.push(allocator);
+                }
+                discovery.add(elf, &function.name, sites);
+            }
+            Err(reason) => {
+                discovery.notes.push(format!("{} is not traced: {reason}", function.name))
+            }
+        }
+    }
+    for (name, role) in HOOKS {
+        if let Some(&symbol) = symbols.get(name).filter(|it| it.kind == SymbolKind::Function) {
+            discovery.add(
+                elf,
+                name,
+                entry::place(elf.arch, &explorer.explore(symbol), hook(role), false),
+            );
+        }
+    }
+    Ok(discovery)
+}
+
+impl Discovery {
+    /// Functions share exits, and the first to claim one names it.
+    fn add(&mut self, elf: &Elf, function: &str, sites: impl IntoIterator<Item = Site>) {
+        for (address, cookie) in sites {
+            if let Some(code) = elf.code_from(address)
+                && self.probes.iter().all(|probe| probe.offset != code.offset)
+            {
+                self.probes.push(Probe { offset: code.offset, cookie, function: function.into() });
+            }
+        }
+    }
+}
+
+/// No sites if other functions' probes see all of its calls; an error says why it cannot have any.
+fn sites(
+    explorer: &Explorer,
+    function: &Function,
+    choice: &Choice,
+) -> Result<Vec<Site>, &'static str> {
+    let Function { name, symbol, signature, allocator } = function;
+    let elf = explorer.code.elf;
+    // Only Go's own functions have a package in their names.
+    if elf.is_go && name.contains('.') {
+        return Err("Go code has its own calling convention, and moves its stacks");
+    }
+    let graph = explorer.explore(*symbol);
+    let allocates = signature.role == Role::Allocate;
+    // A pool that draws on malloc may hand out other addresses and sizes, so it keeps its probes.
+    if allocator.is_some()
+        && (entry::forwards(elf.arch, &graph, *signature)
+            || allocates && signature.throws && exits::always_delegates(&graph))
+    {
+        return Ok(Vec::new());
+    }
+
+    let return_probe = allocates && choice.return_probes && !signature.throws;
+    let (address, mut cookie) = entry::place(elf.arch, &graph, *signature, return_probe)
+        .ok_or("the kernel cannot probe its first instructions")?;
+    let known = allocator.filter(|allocator| allocator.name != UNKNOWN.name);
+    cookie.chunk_header =
+        known.is_some_and(|allocator| allocator.chunk_header) && !signature.throws;
+    cookie.leaf = known.is_some()
+        && (name.ends_with("malloc") || name.ends_with("calloc"))
+        && !graph.nodes.values().any(exits::reaches_allocator);
+    let mut sites = vec![(address, cookie)];
+    if allocates && !return_probe {
+        // A known allocator jumps through a pointer only to its out-of-memory handler.
+        let seen =
+            |exits: &Vec<Site>| known.is_some() || exits.iter().all(|it| it.1.role == Role::Exit);
+        let exits = exits::find(elf.arch, &graph).filter(seen);
+        sites.extend(
+            exits.ok_or("it cannot have a return probe, and not all of its exits can be found")?,
+        );
+    }
+    Ok(sites)
+}

@@ -1,0 +1,93 @@
+//! Compiles a file's unwind data into the rows that the probes search.
+
+mod eh_frame;
+mod landmarks;
+mod translate;
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use memleak_common::unwind::{Kind, Row, Rule};
+
+use super::code::Code;
+use super::elf::Elf;
+use eh_frame::{Entry, Section};
+use translate::Translator;
+
+const MOST_ROWS: usize = 3 << 20;
+const MISSING: Rule = Rule::bare(Kind::Missing);
+
+/// A rule for code that has no unwind data of its own.
+struct Span {
+    code: Range<u64>,
+    rule: Rule,
+}
+
+pub fn rows(elf: &Elf) -> Result<Vec<Row>> {
+    let section = Section::read(elf)?;
+    let entries = section.entries(elf);
+    let mut spans = landmarks::find(&Code::new(elf), &gaps(elf, &entries.list));
+    spans.sort_by_key(|span| span.code.start);
+    spans.dedup_by(|next, kept| next.code.start < kept.code.end);
+    let mut spans = spans.into_iter().peekable();
+
+    let mut table = Table(vec![Row { start: 0, rule: MISSING }]);
+    let translator = Translator::new(elf.arch, &entries);
+    let mut context = gimli::UnwindContext::new_in();
+    for entry in &entries.list {
+        while let Some(span) = spans.next_if(|span| span.code.start < entry.code.start.into()) {
+            table.add_span(span);
+        }
+        translator.run(entry, &mut context, |start, rule| table.add(start, rule));
+        table.add(entry.code.end, MISSING);
+    }
+    spans.for_each(|span| table.add_span(span));
+    ensure!(table.0.len() <= MOST_ROWS, "its unwind table has over {MOST_ROWS} rows");
+    Ok(table.0)
+}
+
+/// The extents of the functions that have unwind data, sorted and disjoint.
+pub fn functions(elf: &Elf) -> Vec<Range<u32>> {
+    let section = Section::read(elf).unwrap_or_default();
+    section.entries(elf).list.into_iter().map(|entry| entry.code).collect()
+}
+
+/// The executable addresses that no entry covers, and that a row can name.
+fn gaps(elf: &Elf, entries: &[Entry]) -> Vec<Range<u64>> {
+    let mut segments: Vec<_> = elf.code_segments().collect();
+    segments.sort_by_key(|segment| segment.address);
+    let mut covered = entries.iter().map(|entry| &entry.code).peekable();
+    let (mut gaps, mut reached) = (Vec::new(), 0);
+    for segment in segments {
+        reached = segment.address.max(reached);
+        let end = (segment.address + segment.size).min(u32::MAX.into());
+        while let Some(code) = covered.next_if(|code| u64::from(code.start) < end) {
+            gaps.push(reached..code.start.into());
+            reached = reached.max(code.end.into());
+        }
+        gaps.push(reached..end);
+        reached = reached.max(end);
+    }
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
+}
+
+/// Rows in the making, which are added in the order of their addresses.
+struct Table(Vec<Row>);
+
+impl Table {
+    fn add(&mut self, start: u32, rule: Rule) {
+        if self.0.len() > MOST_ROWS {
+            return;
+        }
+        self.0.pop_if(|last| last.start == start);
+        if self.0.last().is_none_or(|last| last.rule != rule) {
+            self.0.push(Row { start, rule });
+        }
+    }
+
+    fn add_span(&mut self, span: Span) {
+        self.add(span.code.start as u32, span.rule);
+        self.add(span.code.end as u32, MISSING);
+    }
+}
