@@ -108,6 +108,11 @@ impl Output {
         self.format != Format::Text && matches!(self.sink, Sink::Stdout)
     }
 
+    /// Whether a report is added to those before it, instead of taking their place.
+    pub fn holds_many(&self) -> bool {
+        self.format.is_sequence()
+    }
+
     /// Delivers a command's only report.
     pub fn only(mut self, snapshot: &Snapshot) -> Result<()> {
         self.write(snapshot)
@@ -115,7 +120,7 @@ impl Output {
 
     /// Delivers one report of a run. [`Self::finish`] must follow the last.
     pub fn emit(&mut self, snapshot: &Snapshot) -> Result<()> {
-        if self.format.is_sequence() || matches!(self.sink, Sink::File { .. }) {
+        if self.holds_many() || matches!(self.sink, Sink::File { .. }) {
             return self.write(snapshot);
         }
         let second = self.held_back.replace(snapshot.clone()).is_some();
@@ -164,7 +169,7 @@ impl Output {
         let mut sites = snapshot.views().flat_map(|(_, view)| &view.sites);
         let readers =
             if sites.any(|site| !site.peeks.is_empty()) { Readers::Owner } else { Readers::Usual };
-        let written = if self.format.is_sequence() {
+        let written = if self.holds_many() {
             self.sink.append(&report, readers)
         } else {
             self.sink.replace(&report, readers)

@@ -84,7 +84,8 @@ fn file_name(path: &Path) -> io::Result<&OsStr> {
         .ok_or_else(|| io::Error::other("it names a directory; add a file name"))
 }
 
-fn directory_of(path: &Path) -> io::Result<OwnedFd> {
+/// Opens the directory that holds `path`, by no link that another user could have planted.
+pub fn directory_of(path: &Path) -> io::Result<OwnedFd> {
     let start = fs::openat(CWD, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     // As many as the kernel follows.
     let mut links_left = 40;

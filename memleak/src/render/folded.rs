@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::Weight;
-use super::stack::{NO_STACK, Stacks};
+use super::stack::{NO_STACK, Stacks, TRUNCATED};
 use crate::snapshot::{Kind, Site, Snapshot, View};
 
-/// Stands in for the frames outside those that were recorded.
-pub const TRUNCATED: &str = "[truncated]";
 /// Beyond any real weight, and small enough for readers that add and scale in 64 bits.
 const MOST: u64 = 1 << 55;
 

@@ -14,7 +14,7 @@ pub fn render(snapshot: &Snapshot) -> serde_json::Result<Vec<u8>> {
 }
 
 /// JSON that can be shown on a terminal as it is.
-fn inert(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+pub fn inert(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     let mut json = Vec::new();
     value.serialize(&mut Serializer::with_formatter(&mut json, Inert))?;
     Ok(json)

@@ -4,6 +4,7 @@ mod facts;
 pub mod file;
 mod flamegraph;
 mod folded;
+mod html;
 mod json;
 mod markup;
 mod options;
@@ -30,6 +31,7 @@ pub fn render(snapshot: &Snapshot, format: Format, options: &Options) -> Result<
     match format {
         Format::Text => Ok(text::render(snapshot, options)?.into_bytes()),
         Format::Json => Ok(json::render(&narrowed())?),
+        Format::Html => Ok(html::render(&narrowed(), options)?.into_bytes()),
         Format::Prometheus => Ok(prometheus::render(snapshot, options)?.into_bytes()),
         Format::Folded => first_view(&narrowed(), |snapshot, _, view| {
             Ok(folded::render(snapshot, view, weight).into_bytes())

@@ -19,6 +19,8 @@ pub enum Format {
     Flamegraph,
     /// A gzipped profile for `go tool pprof` and profiling servers (.pb.gz)
     Pprof,
+    /// One self-contained page (.html)
+    Html,
     /// Metrics for node_exporter's textfile collector (.prom)
     Prometheus,
 }
@@ -33,6 +35,7 @@ impl Format {
             "folded" | "collapsed" => Self::Folded,
             "svg" => Self::Flamegraph,
             "pb" | "pprof" | "prof" => Self::Pprof,
+            "html" | "htm" => Self::Html,
             "prom" => Self::Prometheus,
             _ => return None,
         })

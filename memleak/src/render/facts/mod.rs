@@ -3,8 +3,8 @@
 mod site;
 mod summary;
 
-pub use site::{TRIFLE, is_finding, notable_peak, site_facts, verdict_word};
-pub use summary::{USAGE_PARTS, context_facts, summary, view_facts};
+pub use site::{TRIFLE, notable_peak, site_facts, verdict_word};
+pub use summary::{USAGE_PARTS, context_facts, summary, target_name, view_facts};
 
 use crate::units;
 
@@ -16,7 +16,8 @@ pub struct Fact {
     pub tone: Tone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Tone {
     Plain,
     /// Something is growing.

@@ -1,7 +1,7 @@
 //! What is said about one site.
 
 use super::{Fact, Tone, change, interval, percent, rate, rate_unit, size};
-use crate::snapshot::{Backing, Judgement, Kind, Site, Verdict, View};
+use crate::snapshot::{Backing, Judgement, Kind, Pattern, Site, Verdict, View};
 use crate::units;
 
 /// A fall of this much or less, the size of a stream's buffer, is not worth a mention.
@@ -16,10 +16,6 @@ pub fn verdict_word(verdict: Verdict) -> &'static str {
     }
 }
 
-pub fn is_finding(site: &Site) -> bool {
-    site.judgement.verdict == Verdict::Growing && !site.judgement.ignored
-}
-
 pub fn verdict_tone(judgement: &Judgement) -> Tone {
     match judgement.verdict {
         _ if judgement.ignored => Tone::Plain,
@@ -31,7 +27,8 @@ pub fn verdict_tone(judgement: &Judgement) -> Tone {
 
 /// The site's peak, if that is well above what is left.
 pub fn notable_peak(site: &Site) -> Option<u64> {
-    site.peak_bytes.filter(|&peak| peak / 2 >= site.bytes && peak - site.bytes > TRIFLE)
+    let trifle = if site.judgement.pattern == Some(Pattern::Released) { 0 } else { TRIFLE };
+    site.peak_bytes.filter(|&peak| peak / 2 >= site.bytes && peak - site.bytes > trifle)
 }
 
 /// The first fact is the verdict, labelled with its word.

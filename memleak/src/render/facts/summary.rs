@@ -40,7 +40,12 @@ pub fn target_name(snapshot: &Snapshot) -> String {
 /// One view's verdict, totals and trustworthiness.
 pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
     let mut facts = Vec::from_iter(verdict(view));
-    let noun = if kind == ViewKind::Mmap { "mapping" } else { "allocation" };
+    let noun = match kind {
+        ViewKind::Heap | ViewKind::Kernel => "allocation",
+        ViewKind::Mmap => "mapping",
+        ViewKind::Brk => "expansion",
+        ViewKind::Faults => "page",
+    };
     let about = if view.exact { "" } else { "about " };
     let holding = view.sites.iter().filter(|site| site.count > 0).count() as u64;
     let mut total = format!("{about}{}", size(view.bytes));

@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::render::facts::is_finding;
 use crate::render::stack::Stacks;
 use crate::render::{Options, select};
 use crate::snapshot::{Site, Snapshot, View};
@@ -33,7 +32,7 @@ impl Group {
             if let Some(delta) = site.delta_bytes {
                 *group.delta.get_or_insert(0.0) += delta as f64;
             }
-            if is_finding(site) {
+            if site.judgement.is_finding() {
                 group.growing += 1.0;
                 group.rate += site.judgement.bytes_per_second.unwrap_or(0.0);
                 let times = [group.seconds_to_limit, site.judgement.seconds_to_limit];
@@ -55,7 +54,7 @@ pub fn leading(
     let mut sites: Vec<&Site> = view.sites.iter().collect();
     sites.retain(|site| {
         options.weight.amount(site).count > 0
-            || is_finding(site)
+            || site.judgement.is_finding()
             || site.delta_bytes.unwrap_or(0) != 0
     });
     select::sort(&mut sites, options, |site| site);

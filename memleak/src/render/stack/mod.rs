@@ -11,6 +11,8 @@ use crate::units::printable;
 
 /// Stands in for the stack of allocations that were counted without one.
 pub const NO_STACK: &str = "[no stack recorded]";
+/// Stands in for the frames outside those that were recorded.
+pub const TRUNCATED: &str = "[truncated]";
 
 pub struct Stacks<'a> {
     snapshot: &'a Snapshot,

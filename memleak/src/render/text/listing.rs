@@ -3,7 +3,7 @@
 use crate::render::facts::{Fact, TRIFLE, counted, notable_peak, size};
 use crate::render::options::Amount;
 use crate::render::{Options, select};
-use crate::snapshot::{Kind, Site, Snapshot, Verdict, View};
+use crate::snapshot::{Kind, Pattern, Site, Snapshot, Verdict, View};
 
 const DEFAULT_TOP: usize = 10;
 
@@ -74,7 +74,7 @@ impl<'a> Listing<'a> {
 fn matters_when_empty(site: &Site, kind: Kind, exited: bool) -> bool {
     let trifle = if kind == Kind::Snapshot { TRIFLE } else { 0 };
     let fell = site.delta_bytes.is_some_and(|delta| delta < 0 && delta.unsigned_abs() > trifle);
-    site.judgement.verdict == Verdict::Growing
+    site.judgement.verdict == Verdict::Growing || site.judgement.pattern == Some(Pattern::Released)
         || (fell && site.count == 0)
         || (exited && notable_peak(site).is_some())
 }
