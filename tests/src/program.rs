@@ -93,6 +93,9 @@ impl Program {
                 fs::rename(&draft, &folder).expect("publishing a program");
             }
         }
+        if workspace::prebuilding() {
+            println!("{}{}", workspace::BUILT, folder.display());
+        }
         folder.join(&self.name)
     }
 

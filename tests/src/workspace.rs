@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 /// Names the binary under test.
 pub const BINARY_VARIABLE: &str = "MEMLEAK";
-/// Names the folder of built target programs.
-pub const CACHE_VARIABLE: &str = "MEMLEAK_TEST_PROGRAMS";
 /// Names an architecture. Each test then builds its programs for it, and stops where it would
 /// start its first process. That is how a guest, which has no compiler, gets them.
 pub const PREBUILD_VARIABLE: &str = "MEMLEAK_TEST_PREBUILD";
+/// Comes before the folder of each prebuilt program, on stdout.
+pub const BUILT: &str = "program built in ";
 /// Is set inside a guest.
 pub const GUEST_VARIABLE: &str = "MEMLEAK_TEST_GUEST";
 
@@ -32,7 +32,7 @@ pub fn in_guest() -> bool {
 }
 
 pub(crate) fn program_cache() -> PathBuf {
-    env::var_os(CACHE_VARIABLE).map_or_else(|| target_dir().join("test-programs"), PathBuf::from)
+    target_dir().join("test-programs")
 }
 
 /// The architecture that target programs are built for.
@@ -40,8 +40,12 @@ pub(crate) fn architecture() -> String {
     env::var(PREBUILD_VARIABLE).unwrap_or_else(|_| env::consts::ARCH.to_owned())
 }
 
+pub(crate) fn prebuilding() -> bool {
+    env::var_os(PREBUILD_VARIABLE).is_some()
+}
+
 pub(crate) fn stop_if_prebuilding() {
-    if env::var_os(PREBUILD_VARIABLE).is_some() {
+    if prebuilding() {
         std::panic::resume_unwind(Box::new("the programs are built"));
     }
 }

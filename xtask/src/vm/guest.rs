@@ -1,0 +1,64 @@
+//! The guests, and what each is for.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::toolchain::Arch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Guest {
+    /// The minimum: an older verifier, and no multi links
+    #[value(name = "6.1")]
+    Oldest,
+    /// Probes can be preempted here
+    #[value(name = "6.12")]
+    Preemptible,
+    /// Nothing but the static binary and a leaking program
+    Bare,
+    /// Return addresses carry pointer-authentication bits here
+    Arm64,
+}
+
+impl Guest {
+    pub fn arch(self) -> Arch {
+        if self == Self::Arm64 { Arch::Aarch64 } else { Arch::X86_64 }
+    }
+
+    /// The version of Linux, of which Debian's latest build is taken.
+    pub fn series(self) -> &'static str {
+        match self {
+            Self::Oldest | Self::Bare => "6.1",
+            Self::Preemptible | Self::Arm64 => "6.12",
+        }
+    }
+
+    pub fn kernel_parameters(self) -> &'static str {
+        if self == Self::Preemptible { "preempt=full" } else { "" }
+    }
+
+    /// How the names of the test files that it runs begin.
+    pub fn test_files(self) -> &'static [&'static str] {
+        match self {
+            Self::Oldest | Self::Preemptible => {
+                &["accounting", "stacks", "allocators", "processes", "regions", "kernel"]
+            }
+            Self::Arm64 => &["accounting", "stacks", "regions"],
+            Self::Bare => &[],
+        }
+    }
+
+    /// The emulator, and what builds the guest's programs.
+    pub fn host_packages(self) -> &'static [&'static str] {
+        match self.arch() {
+            Arch::X86_64 => &["qemu-system-x86", "g++", "musl-tools", "libjemalloc-dev"],
+            Arch::Aarch64 => &["qemu-system-arm", "g++-aarch64-linux-gnu"],
+        }
+    }
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("no guest is hidden").get_name())
+    }
+}
