@@ -88,6 +88,15 @@ impl Process {
         sys::kill_process(Pid::from_child(&self.child), signal).expect("signalling a child");
     }
 
+    /// Stops it, and waits until it has stopped. `Signal::CONT` lets it go on.
+    #[track_caller]
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        if poll(|| self.state_change(WaitIdOptions::STOPPED)).is_none() {
+            self.fail("did not stop");
+        }
+    }
+
     /// Writes a line to its stdin.
     #[track_caller]
     pub fn send(&mut self, line: &str) {
@@ -167,7 +176,11 @@ impl Process {
     }
 
     fn status(&self) -> Option<sys::WaitIdStatus> {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.state_change(WaitIdOptions::EXITED)
+    }
+
+    fn state_change(&self, kind: WaitIdOptions) -> Option<sys::WaitIdStatus> {
+        let options = kind | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         sys::waitid(WaitId::Pid(Pid::from_child(&self.child)), options).expect("a child's status")
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Target, workspace};
+use crate::{Memleak, Target, workspace};
 
 /// A recipe. The source's extension picks the language: `c`, `cpp`, `go` or `rs`.
 ///
@@ -67,6 +67,14 @@ impl Program {
     #[track_caller]
     pub fn start(&self) -> Target {
         Target::start(&mut self.command())
+    }
+
+    /// Starts it, and attaches memleak with `--exact` and `flags`.
+    #[track_caller]
+    pub fn start_traced(&self, flags: &[&str]) -> (Target, Memleak) {
+        let target = self.start();
+        let memleak = Memleak::attach(target.pid(), &[&["--exact"], flags].concat());
+        (target, memleak)
     }
 
     /// Builds it, for a start with arguments or an environment.
@@ -151,6 +159,10 @@ impl Program {
             _ => panic!("no compiler is known for {}", self.source),
         };
         let mut command = Command::new(compiler);
+        if workspace::architecture() == "aarch64" && defaults == C {
+            // Signs the return addresses on the stack, as distributions do.
+            command.arg("-mbranch-protection=standard");
+        }
         command.args(defaults).args(["-o", &self.name]).arg(source).args(&self.flags);
         command
     }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 /// Names the binary under test.
 pub const BINARY_VARIABLE: &str = "MEMLEAK";
+/// Names the folder of built target programs.
+pub const CACHE_VARIABLE: &str = "MEMLEAK_TEST_PROGRAMS";
 /// Names an architecture. Each test then builds its programs for it, and stops where it would
 /// start its first process. That is how a guest, which has no compiler, gets them.
 pub const PREBUILD_VARIABLE: &str = "MEMLEAK_TEST_PREBUILD";
@@ -31,8 +33,9 @@ pub fn in_guest() -> bool {
     env::var_os(GUEST_VARIABLE).is_some()
 }
 
-pub(crate) fn program_cache() -> PathBuf {
-    target_dir().join("test-programs")
+/// The folder of built target programs.
+pub fn program_cache() -> PathBuf {
+    env::var_os(CACHE_VARIABLE).map_or_else(|| target_dir().join("test-programs"), PathBuf::from)
 }
 
 /// The architecture that target programs are built for.

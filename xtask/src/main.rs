@@ -11,6 +11,7 @@ mod product;
 mod shell;
 mod test;
 mod toolchain;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,7 @@ enum Task {
     Demo(demo::Args),
     Test(test::Args),
     Ebpf(ebpf::Args),
+    Vm(vm::Args),
     Bench(bench::Args),
     Dist(dist::Args),
 }
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Ebpf(args) => ebpf::run(args),
+        Task::Vm(args) => vm::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

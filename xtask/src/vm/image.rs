@@ -59,7 +59,8 @@ impl Image {
         let libraries = LIBRARIES.iter().map(|name| folder.join(name));
         for path in loaders.iter().map(PathBuf::from).chain(libraries) {
             let name = path.file_name().unwrap_or_default().display();
-            let found = PathBuf::from(compiler(arch).arg(format!("-print-file-name={name}")).read()?);
+            let found =
+                PathBuf::from(compiler(arch).arg(format!("-print-file-name={name}")).read()?);
             // The compiler repeats a name that it cannot find.
             if found.is_absolute() {
                 self.add(&path, &found)?;
@@ -71,7 +72,10 @@ impl Image {
     pub fn pack(self) -> Result<TempPath> {
         let archive = NamedTempFile::new()?;
         Command::new("sh")
-            .args(["-c", "find -L . | cpio --create --format=newc --dereference --owner=0:0 --quiet"])
+            .args([
+                "-c",
+                "find -L . | cpio --create --format=newc --dereference --owner=0:0 --quiet",
+            ])
             .current_dir(&self.0)
             .stdout(archive.reopen()?)
             .run()?;

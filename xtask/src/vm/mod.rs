@@ -57,7 +57,9 @@ pub fn run(args: Args) -> Result<()> {
     let failed: Vec<_> = thread::scope(|scope| {
         let boots: Vec<_> = machines
             .iter()
-            .map(|(guest, kernel, image)| (guest, scope.spawn(|| qemu::boot(*guest, kernel, image))))
+            .map(|(guest, kernel, image)| {
+                (guest, scope.spawn(|| qemu::boot(*guest, kernel, image)))
+            })
             .collect();
         let failures = boots.into_iter().filter_map(|(guest, boot)| {
             let error = boot.join().expect("a guest's thread does not panic").err()?;

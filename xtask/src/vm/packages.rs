@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::paths;
 use crate::shell::{self, Run};
 use crate::toolchain::Arch;
-use crate::paths;
 
 /// The latest cloud kernel of a series such as `6.1`.
 pub fn kernel(arch: Arch, series: &str) -> Result<PathBuf> {
@@ -77,7 +77,8 @@ impl Apt {
         shell::announce(&format!("Downloading {package}"));
         let scratch = tempfile::tempdir()?;
         self.command("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
-        let script = r#"mkdir "$2" && dpkg-deb --fsys-tarfile *.deb | tar -xC "$2" --wildcards "$1""#;
+        let script =
+            r#"mkdir "$2" && dpkg-deb --fsys-tarfile *.deb | tar -xC "$2" --wildcards "$1""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", script, "sh", pattern]).arg(destination).current_dir(&scratch).run()
     }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use memleak_tests::workspace::{self, BINARY_VARIABLE, BUILT, GUEST_VARIABLE, PREBUILD_VARIABLE};
+use memleak_tests::workspace::{
+    self, BINARY_VARIABLE, BUILT, CACHE_VARIABLE, GUEST_VARIABLE, PREBUILD_VARIABLE,
+};
 use serde_json::Value;
 
 use super::guest::Guest;
@@ -20,7 +22,12 @@ const HOST_ONLY: &str = "host::";
 
 /// Adds the tests in `files`, or else the guest's own choice, and returns the script that runs
 /// them. Everything keeps its path, since the tests have those compiled in.
-pub fn install(image: &Image, guest: Guest, files: &[String], filters: &[String]) -> Result<String> {
+pub fn install(
+    image: &Image,
+    guest: Guest,
+    files: &[String],
+    filters: &[String],
+) -> Result<String> {
     let files = if files.is_empty() { files_of(guest)? } else { files.to_vec() };
     let mut selection = vec!["--skip", HOST_ONLY];
     selection.extend(filters.iter().map(String::as_str));
@@ -40,8 +47,8 @@ pub fn install(image: &Image, guest: Guest, files: &[String], filters: &[String]
         arch => build(cross::cargo(arch, "test")?.arg("--package=memleak-tests"), &files)?,
     };
     let mut script = format!(
-        "export {BINARY_VARIABLE}=/bin/memleak {GUEST_VARIABLE}=1 CARGO_TARGET_DIR={}\n",
-        quoted(&paths::target().to_string_lossy())
+        "export {BINARY_VARIABLE}=/bin/memleak {GUEST_VARIABLE}=1 {CACHE_VARIABLE}={}\n",
+        quoted(&workspace::program_cache().to_string_lossy())
     );
     let selection = selection.into_iter().map(quoted).collect::<Vec<_>>().join(" ");
     for (file, executable) in files.iter().zip(executables) {
@@ -62,7 +69,8 @@ fn files_of(guest: Guest) -> Result<Vec<String>> {
 fn build(cargo_test: &mut Command, files: &[String]) -> Result<Vec<PathBuf>> {
     cargo_test.args(["--quiet", "--no-run", "--message-format=json-render-diagnostics"]);
     let output = cargo_test.args(files.iter().map(|file| format!("--test={file}"))).read()?;
-    let messages: Vec<Value> = output.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let messages: Vec<Value> =
+        output.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let executable = |file: &String| {
         let mut artifacts = messages.iter().filter(|message| message["target"]["name"] == *file);
         let path = artifacts.find_map(|artifact| artifact["executable"].as_str());
