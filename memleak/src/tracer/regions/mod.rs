@@ -11,6 +11,8 @@ mod pages;
 mod ranges;
 mod segment;
 mod space;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 
