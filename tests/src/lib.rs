@@ -20,7 +20,7 @@ mod target;
 pub mod workspace;
 
 pub use memleak::Memleak;
-pub use process::{Ended, PATIENCE, Process, eventually};
+pub use process::{Ended, PATIENCE, Process, children, eventually};
 pub use program::Program;
 pub use report::{Frame, Report, Site, Sites, View};
 pub use rustix::process::Signal;

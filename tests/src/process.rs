@@ -34,6 +34,12 @@ pub(crate) fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     None
 }
 
+pub fn children(parent: u32) -> Vec<u32> {
+    let processes = procfs::process::all_processes().expect("listing processes");
+    let stats = processes.filter_map(|process| process.ok()?.stat().ok());
+    stats.filter(|stat| stat.ppid as u32 == parent).map(|stat| stat.pid as u32).collect()
+}
+
 /// Dropping it kills the process and the rest of its process group. So does the end of the thread
 /// that started it, which covers a test runner that is itself killed.
 pub struct Process {

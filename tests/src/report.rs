@@ -66,10 +66,12 @@ impl Report {
         self.notes().iter().any(|note| note.contains(text))
     }
 
-    /// The processes that have not exited.
+    /// The processes that have not exited, in ascending order.
     pub fn running(&self) -> Vec<u32> {
         let running = items(&self["target"]["processes"]).filter(|entry| entry["exit"].is_null());
-        running.map(|entry| number(entry, "pid") as u32).collect()
+        let mut pids: Vec<_> = running.map(|entry| number(entry, "pid") as u32).collect();
+        pids.sort_unstable();
+        pids
     }
 }
 

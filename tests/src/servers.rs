@@ -11,7 +11,7 @@ use procfs::net::TcpState;
 use procfs::process::FDTarget;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Process, Signal, eventually};
+use crate::{PATIENCE, Process, Signal, children, eventually};
 
 /// A loopback port that was free a moment ago.
 pub fn free_port() -> u16 {
@@ -92,9 +92,7 @@ impl Nginx {
     }
 
     pub fn workers(&self) -> Vec<u32> {
-        let processes = procfs::process::all_processes().expect("listing processes");
-        let stats = processes.filter_map(|process| process.ok()?.stat().ok());
-        stats.filter(|stat| stat.ppid as u32 == self.pid()).map(|stat| stat.pid as u32).collect()
+        children(self.pid())
     }
 
     pub fn root(&self) -> PathBuf {
