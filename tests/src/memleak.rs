@@ -16,7 +16,10 @@ impl Memleak {
     /// The bare command, to be given its arguments.
     pub fn command() -> Command {
         workspace::stop_if_prebuilding();
-        Command::new(workspace::binary())
+        let mut command = Command::new(workspace::binary());
+        // Where the tests run under sudo, `-c` would otherwise change the user.
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
+        command
     }
 
     /// Runs `memleak ARGS` to its end.

@@ -61,6 +61,16 @@ pub struct Ended {
     pub stderr: String,
 }
 
+impl Ended {
+    /// Checks for memleak's way to refuse: status 2, and one line that contains `mention`.
+    #[track_caller]
+    pub fn assert_refused(&self, mention: &str) {
+        let one_line = self.stdout.is_empty() && self.stderr.lines().count() == 1;
+        assert!(self.code == Some(2) && one_line, "not a refusal in one line: {self:?}");
+        assert!(self.stderr.contains(mention), "{mention:?} is not in {:?}", self.stderr);
+    }
+}
+
 impl Process {
     /// Starts `command` with pipes for its three streams, in a process group of its own.
     #[track_caller]

@@ -53,7 +53,8 @@ pub(crate) fn stop_if_prebuilding() {
     }
 }
 
-fn target_dir() -> PathBuf {
+/// Cargo's output directory.
+pub fn target_dir() -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace's root");
     root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }

@@ -39,6 +39,11 @@ fn slab_objects_and_pages_are_counted_until_they_are_freed() {
 }
 
 #[test]
+fn a_kernel_thread_is_refused_with_the_flag_that_covers_it() {
+    Memleak::run(&["-p", "2"]).assert_refused("--kernel");
+}
+
+#[test]
 fn percpu_memory_is_counted_until_it_is_freed() {
     let (mut target, mut memleak) = start(&["--percpu", "--exact"]);
     target.ask("bpf_maps 20");

@@ -42,7 +42,7 @@ fn tracing_goes_on_when_the_main_thread_ends() {
     assert_eq!(report.heap().through("leak").totals(), (1500, 15), "{report}");
     assert_eq!(report.running(), [target.pid()]);
     target.finish();
-    assert_eq!(memleak.last_report().running(), []);
+    assert!(memleak.last_report().running().is_empty());
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn coroutines() {
 
 #[test]
 fn a_pool_function_that_switches_coroutines() {
-    assert_survives(None, "coroutines", &["--pool", "waiting_take,waiting_give"]);
+    assert_survives(None, "coroutines", &["--pool", "alloc=waiting_take,free=waiting_give"]);
 }
 
 #[test]
