@@ -3,7 +3,7 @@
 use crate::snapshot::{Pattern, Site, Verdict, View};
 
 /// This many of the leading sites keep their `series`.
-const SERIES: usize = 20;
+pub const SERIES: usize = 20;
 
 /// Puts the most suspect site first.
 pub fn rank(view: &mut View) {
@@ -26,8 +26,8 @@ enum Tier {
     Growing,
     Undecided,
     Bounded,
-    Ignored,
     Empty,
+    Ignored,
 }
 
 /// A site's tier, and its weight within that.
@@ -36,14 +36,10 @@ fn suspicion(site: &Site) -> (Tier, f64) {
     let net = judgement.net_bytes.map_or(site.bytes as f64, |net| net as f64);
     let peak = site.peak_bytes.unwrap_or(0) as f64;
     match judgement.verdict {
-        Verdict::Growing if !judgement.ignored => {
-            (Tier::Growing, judgement.bytes_per_second.unwrap_or(0.0))
-        }
-        _ if judgement.pattern == Some(Pattern::Released) && !judgement.ignored => {
-            (Tier::Undecided, peak)
-        }
-        _ if site.bytes == 0 => (Tier::Empty, peak),
         _ if judgement.ignored => (Tier::Ignored, site.bytes as f64),
+        Verdict::Growing => (Tier::Growing, judgement.bytes_per_second.unwrap_or(0.0)),
+        _ if judgement.pattern == Some(Pattern::Released) => (Tier::Undecided, peak),
+        _ if site.bytes == 0 => (Tier::Empty, peak),
         // A window too short for a verdict still shows who merely replaces.
         _ if judgement.pattern == Some(Pattern::Replacing) => (Tier::Bounded, site.bytes as f64),
         Verdict::Undecided => (Tier::Undecided, net),

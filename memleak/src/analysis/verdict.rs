@@ -13,6 +13,11 @@ pub const LEAST_WINDOWS: usize = 3;
 /// A rate is fitted to this many troughs.
 const RATE_POINTS: usize = 24;
 
+pub const CONTESTED: &str = "shares a size class with another site, and either could be growing; \
+    one trace that lasts until the older blocks have all been replaced would decide it";
+pub const UNPROVEN: &str =
+    "too few of its calls were seen; raise --max-overhead or trace for longer";
+
 /// What one point of a history is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scale {
@@ -263,13 +268,7 @@ fn evidence(record: &Record, finding: &Finding, rate: Estimate) -> String {
         Pattern::Refilling => {
             "taking back memory that was freed after the attach; wait until it passes that".into()
         }
-        Pattern::Contested => {
-            "shares a size class with another site, and either could be growing; \
-             tracing until the older blocks have all been replaced would decide it"
-                .into()
-        }
-        Pattern::Unproven => {
-            "too few of its calls were seen; raise --max-overhead or trace for longer".into()
-        }
+        Pattern::Contested => CONTESTED.into(),
+        Pattern::Unproven => UNPROVEN.into(),
     }
 }

@@ -55,7 +55,7 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Ignore {
-    /// Marks the matching sites, and ranks them after the others.
+    /// Marks the matching sites, and puts them after the others.
     pub fn mark(&self, snapshot: &mut Snapshot) {
         if self.patterns.is_empty() {
             return;
@@ -70,7 +70,7 @@ impl Ignore {
                     self.patterns.iter().any(|pattern| names.contains(pattern))
                         || site.stack.iter().any(|&frame| frames.get(frame) == Some(&true));
             }
-            crate::analysis::rank(view);
+            view.sites.sort_by_cached_key(|site| site.judgement.ignored);
         }
     }
 

@@ -8,6 +8,7 @@ mod live;
 mod output;
 mod record;
 mod report;
+mod saved;
 mod top;
 mod trend;
 

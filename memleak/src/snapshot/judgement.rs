@@ -1,8 +1,11 @@
 //! What analysis adds to a snapshot.
 
+use std::fmt;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Limit;
+use super::{Limit, Process, Target, milliseconds};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +68,9 @@ pub struct Judgement {
     /// When this site alone would reach the cgroup's or the machine's limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds_to_limit: Option<f64>,
+    /// In a diff: NEW's `count` minus OLD's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta_count: Option<i64>,
     /// It matches `--ignore`: listed, but never a finding.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
@@ -89,6 +95,29 @@ impl Judgement {
     /// Whether it is growing, and nobody has asked to ignore that.
     pub fn is_finding(&self) -> bool {
         self.verdict == Verdict::Growing && !self.ignored
+    }
+
+    /// Adds the figures of a less suspect site that cannot be told from this one.
+    pub fn add(&mut self, other: &Self) {
+        let sum = |a: Option<i64>, b: Option<i64>| Some(a?.saturating_add(b?));
+        let bound = |a: Option<i64>, b: Option<i64>| {
+            a.or(b).and(sum(a.or(self.net_bytes), b.or(other.net_bytes)))
+        };
+        (self.net_bytes_low, self.net_bytes_high) = (
+            bound(self.net_bytes_low, other.net_bytes_low),
+            bound(self.net_bytes_high, other.net_bytes_high),
+        );
+        self.net_bytes = sum(self.net_bytes, other.net_bytes);
+        let rate = self.rate().zip(other.rate());
+        self.set_rate(rate.map(|(a, b)| [a[0] + b[0], a[1] + b[1], a[2] + b[2]]));
+        (self.seconds_to_limit, self.series) = (None, Vec::new());
+    }
+
+    /// The low bound, the rate and the high bound.
+    pub fn rate(&self) -> Option<[f64; 3]> {
+        let rate = self.bytes_per_second?;
+        let bound = |bound: Option<f64>| bound.unwrap_or(rate);
+        Some([bound(self.bytes_per_second_low), rate, bound(self.bytes_per_second_high)])
     }
 
     /// Sets the low bound, the rate and the high bound, without the digits that mean nothing.
@@ -122,4 +151,48 @@ pub struct Timeline {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     pub snapshots: u64,
+    /// How much of the window was traced.
+    pub traced_seconds: f64,
+    /// Oldest first.
+    pub restarts: Vec<Restart>,
+    /// In a diff: what OLD's accumulating sites were multiplied by, to make up for its length.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_scale: Option<f64>,
+}
+
+/// Another process took the target's place between two snapshots.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    #[serde(with = "milliseconds")]
+    pub at: Timestamp,
+    /// Null for the kernel.
+    pub pid: Option<u32>,
+    /// The program or one of its libraries is another build.
+    pub rebuilt: bool,
+}
+
+/// Continues "The target ...".
+impl fmt::Display for Restart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "restarted at {:.0}", self.at)?;
+        if let Some(pid) = self.pid {
+            write!(f, " as PID {pid}")?;
+        }
+        f.write_str(if self.rebuilt { ", rebuilt" } else { "" })
+    }
+}
+
+impl Target {
+    /// The process that stands for the target: workers come and go, their master stays.
+    pub fn eldest(&self) -> Option<&Process> {
+        self.processes.iter().min_by_key(|process| (process.started, process.pid))
+    }
+}
+
+impl Process {
+    /// Whether two snapshots of one boot show the same process. Start times are worked out from the
+    /// wall clock, which is adjusted between runs.
+    pub fn is(&self, other: &Self) -> bool {
+        self.pid == other.pid && self.started.duration_since(other.started).as_secs().abs() < 5
+    }
 }

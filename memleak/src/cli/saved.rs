@@ -1,0 +1,84 @@
+//! Finding and loading the saved snapshots that a command is given.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::snapshot::Snapshot;
+use crate::snapshot::read::{self, Problem};
+use crate::snapshot::source::{Named, Source};
+use crate::units;
+
+/// Tells the user something that does not stop the command.
+pub fn warn(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "memleak: {}", units::printable(&message.to_string()));
+}
+
+/// The sources at a path from the command line; at least one.
+pub fn sources(path: &Path) -> Result<Vec<Source>> {
+    let mut unlisted = Vec::new();
+    let mut note = |path: &Path, problem| unlisted.push(format!("{} {problem}", path.display()));
+    let sources =
+        Source::at(path, &mut note).map_err(|problem| anyhow!("{} {problem}", Named(path)))?;
+    match unlisted.first() {
+        Some(first) if sources.is_empty() => bail!("{first}"),
+        None if sources.is_empty() => {
+            bail!("{0} has no snapshots; `memleak record --store {0}` makes one", path.display())
+        }
+        _ => unlisted.iter().for_each(warn),
+    }
+    Ok(sources)
+}
+
+/// Passes over a problem with one source among several, unless the user named it and can mend it.
+pub fn pass_over(source: &Source, problem: &Problem) -> Result<()> {
+    if problem.is_refusal() && !source.found {
+        bail!("{source} {problem}");
+    }
+    // Pruning may take a file away between the listing and the reading, and the output of an
+    // earlier command may lie among the snapshots.
+    let harmless = match problem {
+        Problem::Unreadable(error) => error.kind() == std::io::ErrorKind::NotFound,
+        _ => matches!(problem, Problem::Derived(_)),
+    };
+    if !harmless {
+        warn(format_args!("{source} {problem}"));
+    }
+    Ok(())
+}
+
+/// The newest snapshot in a file, a stream or a directory.
+pub fn newest(path: &Path) -> Result<Snapshot> {
+    let mut sources = sources(path)?;
+    // Files that the store did not name come first, since only their contents tell their time.
+    sources.sort_by_cached_key(|source| source.stored_time().map(std::cmp::Reverse));
+    let mut newest: Option<Snapshot> = None;
+    for source in &sources {
+        let end = newest.as_ref().map(|snapshot| snapshot.window.end());
+        if source.stored_time().is_some_and(|time| Some(time) <= end) {
+            break;
+        }
+        let keep = |_, snapshot: Snapshot| {
+            if newest.as_ref().is_none_or(|newest| snapshot.window.end() >= newest.window.end()) {
+                newest = Some(snapshot);
+            }
+        };
+        match source.text().map_or_else(Some, |text| read::documents(&text, keep)) {
+            Some(problem) if newest.is_none() && sources.len() == 1 => bail!("{source} {problem}"),
+            Some(problem) if sources.len() == 1 => warn(format_args!("{source} {problem}")),
+            Some(problem) => pass_over(source, &problem)?,
+            None => {}
+        }
+    }
+    let Some(newest) = newest else { bail!("{} has no snapshot that can be read", path.display()) };
+    if sources.iter().any(|source| source.path().parent() != sources[0].path().parent()) {
+        warn(format_args!(
+            "{} has several services or hosts, and the newest is {} on {}; name a directory in it to choose",
+            path.display(),
+            newest.target.name,
+            newest.host
+        ));
+    }
+    Ok(newest)
+}
