@@ -12,14 +12,18 @@ pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memle
 pub const PACKAGES: &[&str] = &[
     "binutils",
     "chromium",
+    "dwz",
     "g++",
     "gcc",
+    "gdb",
     "git",
     "golang-go",
     "libc6-dev",
+    "libgoogle-perftools-dev",
     "libjemalloc-dev",
     "libmimalloc-dev",
     "libtcmalloc-minimal4",
+    "mount",
     "musl-tools",
     "nginx",
     "nodejs",
@@ -29,6 +33,7 @@ pub const PACKAGES: &[&str] = &[
     "redis-server",
     "tmux",
     "util-linux",
+    "valgrind",
     "xz-utils",
 ];
 

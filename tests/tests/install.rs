@@ -1,0 +1,164 @@
+//! Each way of installing memleak, into a place outside the checkout, gives one that finds a leak.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use memleak_tests::{Memleak, Program, workspace};
+use tempfile::TempDir;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace's root")
+}
+
+/// An empty folder, and cargo to fill it. The builds share the checkout's release dependencies,
+/// so only one test at a time has a site.
+struct Site {
+    folder: TempDir,
+    owner: (u32, u32),
+    _turn: File,
+}
+
+impl Site {
+    fn new() -> Self {
+        let turn = File::open(checkout().join("Cargo.toml")).expect("opening the manifest");
+        turn.lock().expect("taking a lock");
+        let manifest = turn.metadata().expect("the manifest's owner");
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let owner = (manifest.uid(), manifest.gid());
+        chown(&folder, Some(owner.0), Some(owner.1)).expect("giving the folder away");
+        Self { folder, owner, _turn: turn }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// As the checkout's owner, and without any way round the stable compiler.
+    fn cargo(&self, arguments: &[&str]) -> Command {
+        let mut cargo = Command::new("cargo");
+        cargo.args(arguments).current_dir(checkout()).uid(self.owner.0).gid(self.owner.1);
+        cargo.env_remove("RUSTC_BOOTSTRAP");
+        cargo
+    }
+
+    fn cargo_install(&self) -> Command {
+        let mut cargo = self.cargo(&["install", "--locked"]);
+        cargo.current_dir(&self.folder).arg("--root").arg(self.path("root"));
+        // Optimising the program itself once more would take a minute and show nothing new.
+        cargo.args(["--config", "profile.release.package.memleak.opt-level=0"]);
+        cargo.arg("--target-dir").arg(self.path("target"));
+        cargo.env("CARGO_BUILD_BUILD_DIR", workspace::target_dir());
+        cargo
+    }
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// `memleak` is a command that takes memleak's arguments.
+#[track_caller]
+fn assert_finds_a_leak(memleak: &mut Command) {
+    let mut target = Program::new("leak.c").start();
+    memleak.args(["--exact", "--format", "json", "-p", &target.pid().to_string(), "3600"]);
+    let mut memleak = Memleak::start(memleak.current_dir("/"));
+    target.ask("leak 10 100");
+    let report = memleak.finish();
+    assert_eq!(report.heap().through("leak").through("main").totals(), (1000, 10), "{report}");
+}
+
+#[test]
+fn from_a_git_url() {
+    let site = Site::new();
+    let url = format!("file://{}", checkout().display());
+    run(site.cargo_install().args(["--git", &url, "memleak"]));
+    assert_finds_a_leak(&mut Command::new(site.path("root/bin/memleak")));
+}
+
+#[test]
+fn from_the_packaged_crates() {
+    let site = Site::new();
+    let mut package = site.cargo(&["package", "--locked", "--allow-dirty", "--no-verify"]);
+    run(package.args(["-p", "memleak", "-p", "memleak-common", "--target-dir"]).arg(site.path("")));
+    let [program, common] = ["memleak", "memleak-common"].map(|name| {
+        let archive = format!("package/{name}-{VERSION}.crate");
+        run(Command::new("tar").args(["-xzf", &archive]).current_dir(&site.folder));
+        site.path(&format!("{name}-{VERSION}"))
+    });
+    assert!(program.join("LICENSE-MIT").is_file() && program.join("NOTICE").is_file());
+
+    // This stands in for the registry, which has the one crate by the time that it has the other.
+    let patch = format!("patch.crates-io.memleak-common.path={common:?}");
+    run(site.cargo_install().args(["--config", &patch, "--path"]).arg(program));
+    assert_finds_a_leak(&mut Command::new(site.path("root/bin/memleak")));
+}
+
+/// Runs `cargo xtask dist`, and returns the static binary and the Debian package.
+fn dist(site: &Site) -> (PathBuf, PathBuf) {
+    let listing = run(site.cargo(&["xtask", "dist", "--output"]).arg(site.path("dist")));
+    let made = |end| listing.lines().find(|file| file.ends_with(end)).expect(&listing).into();
+    (made(std::env::consts::ARCH), made(".deb"))
+}
+
+#[test]
+fn from_the_debian_package() {
+    let site = Site::new();
+    let (_, package) = dist(&site);
+    let root = site.path("root");
+    fs::create_dir_all(root.join("var/lib/dpkg")).expect("creating dpkg's folder");
+    let dpkg = || {
+        let mut dpkg = Command::new("dpkg");
+        // Container images tell dpkg to leave documentation out.
+        dpkg.arg("--root").arg(&root).args(["--path-include=*", "--log=/dev/null"]);
+        dpkg
+    };
+    run(dpkg().arg("--install").arg(&package));
+    assert_eq!(run(dpkg().args(["--verify", "memleak"])), "");
+
+    assert_finds_a_leak(&mut Command::new(root.join("usr/bin/memleak")));
+    let files = run(dpkg().args(["--listfiles", "memleak"]));
+    for expected in [
+        "/usr/share/man/man1/memleak.1.gz",
+        "/usr/share/man/man1/memleak-record.1.gz",
+        "/usr/share/bash-completion/completions/memleak",
+        "/usr/share/doc/memleak/examples/cron/",
+        "/usr/share/doc/memleak/examples/prometheus/",
+        "/usr/lib/systemd/system/memleak",
+    ] {
+        assert!(files.contains(expected), "no {expected} in:\n{files}");
+    }
+    let copyright = fs::read_to_string(root.join("usr/share/doc/memleak/copyright"));
+    assert!(copyright.expect("a copyright file").contains("COMMON DEVELOPMENT AND DISTRIBUTION"));
+
+    // Units are enabled by links, under /etc or in a `.wants` folder, or by a maintainer script.
+    assert!(!files.contains("/etc/") && !files.contains(".wants"), "{files}");
+    assert_eq!(run(dpkg().args(["--control-list", "memleak"])), "md5sums\n");
+    run(dpkg().args(["--purge", "memleak"]));
+    assert!(!root.join("usr/bin/memleak").exists());
+}
+
+/// The container shares the host's PID namespace, and nothing else.
+#[test]
+fn the_static_binary_traces_the_host_from_an_empty_container() {
+    const ENTER: &str = r#"mount -t proc proc "$0/proc"; mount -t sysfs -o ro sysfs "$0/sys"
+        exec chroot "$0" /memleak "$@""#;
+    let site = Site::new();
+    let (binary, _) = dist(&site);
+    let image = site.path("image");
+    for folder in ["proc", "sys"] {
+        fs::create_dir_all(image.join(folder)).expect("creating the image");
+    }
+    fs::copy(binary, image.join("memleak")).expect("creating the image");
+
+    let mut container = Command::new("unshare");
+    container.args(["--mount", "--net", "--ipc", "--uts", "--cgroup", "sh", "-ec", ENTER]);
+    assert_finds_a_leak(container.arg(image));
+}
