@@ -76,6 +76,10 @@ impl OutputArgs {
             colour: matches!(sink, Sink::Stdout)
                 && sink.is_terminal()
                 && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
+            columns: rustix::termios::tcgetwinsize(io::stdout())
+                .ok()
+                .map(|size| size.ws_col.into())
+                .filter(|_| matches!(sink, Sink::Stdout)),
         };
         Ok(Output {
             format,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::Weight;
-use super::stack::{NO_STACK, Stacks, TRUNCATED};
+use super::stack::{NO_STACK, Stacks, TRUNCATED, stand_in};
 use crate::snapshot::{Kind, Site, Snapshot, View};
 
 /// Beyond any real weight, and small enough for readers that add and scale in 64 bits.
@@ -41,11 +41,7 @@ pub fn lines<'a>(
         if new == 0 && old == 0 {
             continue;
         }
-        let root = if site.stack.is_empty() {
-            Some(NO_STACK)
-        } else {
-            site.truncated.then_some(TRUNCATED)
-        };
+        let root = stand_in(site);
         let path = root.map(rank).into_iter().chain(frames(site).iter().rev().map(|&i| ranks[i]));
         let sums = merged.entry(path.collect()).or_default();
         *sums = (sums.0.saturating_add(old).min(MOST), sums.1 + new);

@@ -14,10 +14,13 @@ mod select;
 mod sink;
 mod stack;
 mod text;
+pub mod top;
 
 use anyhow::{Result, ensure};
 pub use options::{Format, Options, Sort, Weight};
 pub use sink::Sink;
+pub use stack::Stacks;
+pub use text::stack_text;
 
 use crate::snapshot::{Kind, Snapshot, View, ViewKind};
 
@@ -54,3 +57,6 @@ fn first_view(
     let (kind, view) = snapshot.views().next().unwrap_or((ViewKind::Heap, &empty));
     render(snapshot, kind, view)
 }
+
+#[cfg(test)]
+mod tests;

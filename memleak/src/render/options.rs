@@ -129,6 +129,8 @@ pub struct Options {
     pub combined_only: bool,
     pub sizes: bool,
     pub colour: bool,
+    /// The width of the terminal, if text goes to one.
+    pub columns: Option<usize>,
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 mod site;
 mod summary;
 
-pub use site::{TRIFLE, notable_peak, site_facts, verdict_word};
+pub use site::{TRIFLE, notable_peak, site_facts, telling_rate, verdict_tone, verdict_word};
 pub use summary::{USAGE_PARTS, context_facts, summary, target_name, view_facts};
 
 use crate::units;

@@ -25,6 +25,12 @@ pub fn verdict_tone(judgement: &Judgement) -> Tone {
     }
 }
 
+/// The rate of a site that was found to be level is only noise.
+pub fn telling_rate(judgement: &Judgement) -> Option<f64> {
+    let could_grow = matches!(judgement.verdict, Verdict::Growing | Verdict::Undecided);
+    judgement.bytes_per_second.filter(|&value| could_grow && value != 0.0)
+}
+
 /// The site's peak, if that is well above what is left.
 pub fn notable_peak(site: &Site) -> Option<u64> {
     let trifle = if site.judgement.pattern == Some(Pattern::Released) { 0 } else { TRIFLE };
@@ -48,8 +54,7 @@ fn verdict(judgement: &Judgement) -> Fact {
     if judgement.ignored {
         clauses.push("ignored as asked".into());
     }
-    let could_grow = matches!(judgement.verdict, Verdict::Growing | Verdict::Undecided);
-    if let Some(value) = judgement.bytes_per_second.filter(|&value| could_grow && value != 0.0) {
+    if let Some(value) = telling_rate(judgement) {
         let (scale, _) = rate_unit(value);
         let bounds = judgement.bytes_per_second_low.zip(judgement.bytes_per_second_high);
         let bounds = bounds.map(|(low, high)| (change(low * scale), change(high * scale)));

@@ -194,6 +194,16 @@ fn memory_facts(memory: &Memory) -> Vec<Fact> {
         let (free, whole) = (size(limit.free_bytes), size(limit.bytes));
         Fact::new("Limit", format!("{free} free of the {owner}'s {whole}"))
     }));
+    facts.extend(memory.growth.and_then(|growth| {
+        let checks = [
+            ("faults", growth.touched_bytes, growth.anonymous_bytes, "anonymous"),
+            ("mmap and brk", growth.mapped_bytes, growth.virtual_bytes, "virtual"),
+        ];
+        let checks = checks.into_iter().filter_map(|(views, traced, whole, what)| {
+            Some(format!("{views} {} of {} {what}", change(traced? as f64), change(whole as f64)))
+        });
+        Some(Fact::new("Traced", checks.reduce(|first, second| format!("{first}; {second}"))?))
+    }));
     facts.extend(memory.explanation.as_ref().map(|sentence| Fact::new("Growth", sentence)));
     facts
 }

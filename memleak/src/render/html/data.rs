@@ -118,7 +118,7 @@ impl<'a> Builder<'a, '_> {
             stack,
             facts: self.facts(facts::site_facts(self.snapshot.kind, view, site)),
             weights: Weight::value_variants().iter().map(|weight| weight.of(site)).collect(),
-            rate: site.judgement.bytes_per_second,
+            rate: facts::telling_rate(&site.judgement),
             change: (Weight::Live.change(site), Weight::Count.change(site)),
             series: &site.judgement.series,
         }

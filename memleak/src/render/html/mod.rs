@@ -26,7 +26,10 @@ const SCRIPT: &str = concat!(
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String> {
     let title = escape(&printable(&snapshot.target.name));
     // Ticket systems often show attachments with scripts turned off.
-    let plain = escape(&text::render(snapshot, &Options { colour: false, top: None, ..*options })?);
+    let plain = escape(&text::render(
+        snapshot,
+        &Options { colour: false, columns: None, top: None, ..*options },
+    )?);
     // `<` occurs only inside JSON's strings, where this means the same and cannot end the element.
     let data = String::from_utf8(json::inert(&data::Page::of(snapshot, options))?)?;
     let data = data.replace('<', "\\u003c");

@@ -14,6 +14,11 @@ pub const NO_STACK: &str = "[no stack recorded]";
 /// Stands in for the frames outside those that were recorded.
 pub const TRUNCATED: &str = "[truncated]";
 
+/// What stands in for the part of a site's stack that is missing, if any is.
+pub fn stand_in(site: &Site) -> Option<&'static str> {
+    if site.stack.is_empty() { Some(NO_STACK) } else { site.truncated.then_some(TRUNCATED) }
+}
+
 pub struct Stacks<'a> {
     snapshot: &'a Snapshot,
     /// By frame, worked out on first use.

@@ -74,7 +74,8 @@ impl<'a> Listing<'a> {
 fn matters_when_empty(site: &Site, kind: Kind, exited: bool) -> bool {
     let trifle = if kind == Kind::Snapshot { TRIFLE } else { 0 };
     let fell = site.delta_bytes.is_some_and(|delta| delta < 0 && delta.unsigned_abs() > trifle);
-    site.judgement.verdict == Verdict::Growing || site.judgement.pattern == Some(Pattern::Released)
+    site.judgement.verdict == Verdict::Growing
+        || site.judgement.pattern == Some(Pattern::Released)
         || (fell && site.count == 0)
         || (exited && notable_peak(site).is_some())
 }

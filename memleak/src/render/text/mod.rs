@@ -13,11 +13,11 @@ use page::{DIM, Page, STRONG};
 use super::facts::{self, Fact};
 use super::stack::{NO_STACK, Stacks};
 use super::{Options, select};
-use crate::snapshot::{Snapshot, View};
+use crate::snapshot::{Site, Snapshot, View};
 use crate::units;
 
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Error> {
-    let page = Page::new(options.colour);
+    let page = Page::new(options.colour, options.columns);
     let mut report = Report { snapshot, options, stacks: Stacks::new(snapshot), page };
     let views = select::views(snapshot, options);
     if views.is_empty() {
@@ -78,19 +78,31 @@ impl Report<'_> {
             writeln!(page)?;
         }
         page.fact("\t  ", &Fact::new("site", site.id.to_string()))?;
-        for &index in self.stacks.telling(site) {
-            write!(page, "\t\t{}", self.stacks.name(index))?;
-            let place = self.stacks.place(index);
-            if !place.is_empty() {
-                page.paint(DIM, &format!("  {place}"))?;
-            }
-            writeln!(page)?;
-        }
-        if site.stack.is_empty() {
-            writeln!(page, "\t\t{NO_STACK}")?;
-        } else if site.truncated {
-            writeln!(page, "\t\t[truncated: the outer callers are unknown]")?;
-        }
-        Ok(())
+        write_stack(page, &self.stacks, site)
     }
+}
+
+/// A site's frames, as a report lists them.
+pub fn stack_text(snapshot: &Snapshot, site: &Site, colour: bool) -> String {
+    let mut page = Page::new(colour, None);
+    // Writing into a string cannot fail.
+    let _ = write_stack(&mut page, &Stacks::new(snapshot), site);
+    page.into_text()
+}
+
+fn write_stack(page: &mut Page, stacks: &Stacks, site: &Site) -> fmt::Result {
+    for &index in stacks.telling(site) {
+        write!(page, "\t\t{}", stacks.name(index))?;
+        let place = stacks.place(index);
+        if !place.is_empty() {
+            page.paint(DIM, &format!("  {place}"))?;
+        }
+        writeln!(page)?;
+    }
+    if site.stack.is_empty() {
+        writeln!(page, "\t\t{NO_STACK}")?;
+    } else if site.truncated {
+        writeln!(page, "\t\t[truncated: the outer callers are unknown]")?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::page::{DIM, Page, STRONG};
-use crate::render::facts::{counted, size};
+use crate::render::facts::counted;
 use crate::render::stack::Stacks;
 use crate::snapshot::{GrowingSize, SizeBucket, View};
 use crate::units;
@@ -14,7 +14,7 @@ pub fn write(page: &mut Page, view: &View, stacks: &Stacks) -> fmt::Result {
     let Some(sizes) = &view.sizes else {
         return writeln!(page, "\n  No sizes were recorded for this view.");
     };
-    page.paint(STRONG, "\n  Requests by size:")?;
+    page.paint(STRONG, "\n  Requests by size in bytes:")?;
     writeln!(page)?;
     histogram(page, &sizes.requests)?;
     if sizes.growing.is_empty() {
@@ -28,10 +28,11 @@ pub fn write(page: &mut Page, view: &View, stacks: &Stacks) -> fmt::Result {
 fn histogram(page: &mut Page, buckets: &[SizeBucket]) -> fmt::Result {
     let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0);
     let digits = units::count(most).len();
+    let width = units::count(buckets.iter().map(|bucket| bucket.to).max().unwrap_or(0)).len();
     for bucket in buckets {
         let bar = "#".repeat((bucket.count as f64 / most as f64 * BAR_WIDTH).ceil() as usize);
-        let (from, to, count) = (size(bucket.from), size(bucket.to), units::count(bucket.count));
-        let row = format!("  {from:>10} to {to:<9} {count:>digits$}  {bar}");
+        let [from, to, count] = [bucket.from, bucket.to, bucket.count].map(units::count);
+        let row = format!("    {from:>width$} to {to:<width$}  {count:>digits$}  {bar}");
         writeln!(page, "{}", row.trim_end())?;
     }
     Ok(())
