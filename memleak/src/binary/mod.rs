@@ -6,17 +6,22 @@
 mod arch;
 mod code;
 mod elf;
+#[cfg(test)]
+mod fixture;
+#[cfg(test)]
+mod fuzz;
 mod probes;
 mod runtime;
 mod unwind;
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use memleak_common::unwind::Row;
 
-use elf::{Elf, Source};
+use elf::{Elf, Segment, Source};
 pub use probes::{Choice, Discovery, Pool, Probe};
 pub use runtime::Runtime;
 
@@ -54,12 +59,17 @@ impl Binary {
         Some(map_start.wrapping_sub(address))
     }
 
+    /// The virtual addresses from the file's first byte to the end of its `.bss`.
+    pub fn extent(&self) -> Option<Range<u64>> {
+        Some(self.first_segment()?.address..self.elf.end)
+    }
+
     /// A virtual address in the first loaded page and the word there, which tells this file from
     /// another that is later mapped in its place.
     pub fn mark(&self) -> Option<(u64, u64)> {
         /// Where the ELF header has `e_shoff`, which follows the file's size.
         const SECTION_TABLE_OFFSET: u64 = 40;
-        let first = self.elf.segments.iter().find(|segment| segment.offset == 0)?;
+        let first = self.first_segment()?;
         let offset = match &self.elf.build_id {
             Some(id) if id.bytes.len() >= 8 && id.offset + 8 <= first.size.min(4096) => id.offset,
             _ => SECTION_TABLE_OFFSET,
@@ -76,6 +86,10 @@ impl Binary {
     /// Finds the allocators that this file defines and places probes on them.
     pub fn probes(&self, choice: &Choice) -> Result<Discovery> {
         probes::discover(&self.elf, choice)
+    }
+
+    fn first_segment(&self) -> Option<&Segment> {
+        self.elf.segments.iter().find(|segment| segment.offset == 0)
     }
 }
 

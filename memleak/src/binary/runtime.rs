@@ -21,6 +21,9 @@ const SIGNS: [(&str, Runtime); 5] = [
     ("coreclr_initialize", Runtime::DotNet),
 ];
 
+/// musl's shared library exports the first, and a static program has the second.
+pub(super) const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
+
 impl Runtime {
     /// The names that [`Self::of`] needs looked up.
     pub(super) fn signs() -> impl Iterator<Item = &'static str> {

@@ -18,7 +18,9 @@ pub static AARCH64: Arch = Arch {
     machine: elf::EM_AARCH64,
     decode,
     arguments: &[Register(0), Register(1), Register(2), Register(3), Register(4), Register(5)],
+    result: Register(0),
     stack_pointer: SP,
+    frame_pointer: Register(29),
     call_pushes: 0,
     slot_relocations: [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_IRELATIVE],
     dwarf: Dwarf {
@@ -58,16 +60,7 @@ impl Word {
 fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let words = bytes.as_chunks().0;
     let word = Word(u32::from_le_bytes(*words.first().filter(|_| address.is_multiple_of(4))?));
-    let mut it = Instruction {
-        address,
-        end: address + 4,
-        flow: Flow::Next,
-        handling: Handling::Stepped,
-        effect: Effect::Other,
-        writes: RegisterSet::default(),
-        stack_change: Some(0),
-        stores: false,
-    };
+    let mut it = Instruction::plain(address, 4);
     if let Some(slot) = plt_slot(words, address) {
         (it.end, it.flow) = (address + 16, Flow::Jump(Target::Slot(slot)));
     } else if let Some(flow) = branch(word, address) {

@@ -6,8 +6,8 @@ mod x86_64;
 use memleak_common::cookie::Register;
 use memleak_common::unwind::Kind;
 
-pub use aarch64::AARCH64;
-pub use x86_64::X86_64;
+use aarch64::AARCH64;
+use x86_64::X86_64;
 
 /// The most bytes that a decoder looks at.
 pub const LONGEST_INSTRUCTION: usize = 16;
@@ -20,7 +20,9 @@ pub struct Arch {
     pub decode: fn(&[u8], u64) -> Option<Instruction>,
     /// Where the C calling convention puts the first integer arguments.
     pub arguments: &'static [Register],
+    pub result: Register,
     pub stack_pointer: Register,
+    pub frame_pointer: Register,
     /// How far a call moves the stack pointer. 0 where the return address goes to a register.
     pub call_pushes: u16,
     /// The types of relocation that fill a slot with a function's address.
@@ -63,6 +65,22 @@ pub struct Instruction {
     pub stack_change: Option<i64>,
     /// It may write to memory other than its stack frame.
     pub stores: bool,
+}
+
+impl Instruction {
+    /// One that changes nothing that is followed here.
+    fn plain(address: u64, length: u64) -> Self {
+        Self {
+            address,
+            end: address + length,
+            flow: Flow::Next,
+            handling: Handling::Stepped,
+            effect: Effect::Other,
+            writes: RegisterSet::default(),
+            stack_change: Some(0),
+            stores: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +135,7 @@ pub enum Effect {
     Test(Register),
     /// Writes the sum of two registers here, as a switch does to find its case.
     Sum(Register),
+    Push(Register),
     Other,
 }
 

@@ -27,7 +27,9 @@ pub static X86_64: Arch = Arch {
     decode,
     // rdi, rsi, rdx, rcx, r8, r9
     arguments: &[Register(14), Register(13), Register(12), Register(11), Register(9), Register(8)],
+    result: Register(10),
     stack_pointer: RSP,
+    frame_pointer: Register(4),
     call_pushes: 8,
     slot_relocations: [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_IRELATIVE],
     dwarf: Dwarf {
@@ -44,6 +46,9 @@ pub static X86_64: Arch = Arch {
 };
 
 fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    if bytes.starts_with(&[0, 0]) {
+        return Some(zero_padding(bytes, address));
+    }
     let decoded = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode();
     if decoded.is_invalid() {
         return None;
@@ -65,7 +70,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         flow,
         handling: handling(&decoded, bytes),
         effect: effect(&decoded),
-        writes: if enters_kernel { RegisterSet::ALL } else { writes },
+        writes: if enters_kernel { writes.with(X86_64.result) } else { writes },
         stack_change: match flow {
             Flow::Next if writes.contains(RSP) => stack_change(&decoded),
             _ => Some(0),
@@ -73,6 +78,18 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         stores: enters_kernel
             || info.used_memory().iter().any(|at| is_write(at.access()) && at.base() != X86::RSP),
     })
+}
+
+/// Read as instructions, an odd number of zeros would swallow the start of what follows them.
+fn zero_padding(bytes: &[u8], address: u64) -> Instruction {
+    let length = bytes.iter().position(|&byte| byte != 0).unwrap_or(2);
+    let padding = Instruction::plain(address, length as u64);
+    Instruction {
+        flow: Flow::Stop,
+        handling: Handling::Refused,
+        effect: Effect::Nothing,
+        ..padding
+    }
 }
 
 fn is_write(access: OpAccess) -> bool {
@@ -144,6 +161,7 @@ fn effect(decoded: &iced_x86::Instruction) -> Effect {
         (Mnemonic::Mov, Some(to), Some(from)) => Effect::Copy { to, from },
         (Mnemonic::Test, Some(left), Some(right)) if left == right => Effect::Test(left),
         (Mnemonic::Add, Some(to), Some(_)) => Effect::Sum(to),
+        (Mnemonic::Push, Some(pushed), _) => Effect::Push(pushed),
         _ => Effect::Other,
     }
 }

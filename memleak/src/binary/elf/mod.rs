@@ -29,9 +29,13 @@ pub struct Elf {
     pub entry: u64,
     /// The loaded parts of the file.
     pub segments: Vec<Segment>,
+    /// The virtual address after the last segment, its zero-filled part included.
+    pub end: u64,
     pub build_id: Option<BuildId>,
     /// The Go linker made this file.
     pub is_go: bool,
+    /// A program that needs a dynamic loader.
+    pub has_interpreter: bool,
     pub eh_frame: Option<Segment>,
     pub eh_frame_header: Option<Segment>,
     dynamic: Option<Extent>,
@@ -65,8 +69,10 @@ impl Elf {
             arch,
             entry: header.e_entry.get(LE),
             segments: Vec::new(),
+            end: 0,
             build_id: None,
             is_go: false,
+            has_interpreter: false,
             eh_frame: None,
             eh_frame_header: None,
             dynamic: None,
@@ -114,7 +120,11 @@ impl Elf {
                 continue;
             };
             match header.p_type.get(LE) {
-                elf::PT_LOAD => self.segments.push(segment),
+                elf::PT_LOAD => {
+                    self.end = self.end.max(segment.address.saturating_add(header.p_memsz.get(LE)));
+                    self.segments.push(segment);
+                }
+                elf::PT_INTERP => self.has_interpreter = true,
                 elf::PT_DYNAMIC => self.dynamic = Some(Extent { offset, size }),
                 elf::PT_GNU_EH_FRAME => self.eh_frame_header = Some(segment),
                 elf::PT_NOTE => self.read_notes(Extent { offset, size }, header.p_align.get(LE)),

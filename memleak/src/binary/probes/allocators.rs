@@ -2,6 +2,8 @@
 
 use memleak_common::cookie::{Role, Yields};
 
+use crate::binary::runtime::MUSL_SIGNS;
+
 pub struct Allocator {
     pub name: &'static str,
     /// It is present under one of these if `functions` has a `malloc` and a way to free there.
@@ -58,9 +60,6 @@ pub const UNKNOWN: Allocator = Allocator {
     unprefixed: &[],
     chunk_header: false,
 };
-
-/// The shared library exports the first; a static program has the second.
-pub const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
 
 /// What a function does, and which of its arguments, counted from 0, mean what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

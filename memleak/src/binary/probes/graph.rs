@@ -194,6 +194,7 @@ impl<'a> Explorer<'a> {
 }
 
 fn imported(name: &str) -> Destination {
+    let name = name.strip_prefix("__libc_").unwrap_or(name);
     match members(STANDARD).chain(members(OPERATORS)).find(|&(known, _)| known == name) {
         Some((_, signature)) => Destination::Probed(signature),
         None if RETURN_FIRST_ARGUMENT.contains(&name) => Destination::ReturnsFirstArgument,

@@ -6,6 +6,8 @@ mod entry;
 mod exits;
 mod graph;
 mod pool;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use memleak_common::cookie::{Cookie, Role};

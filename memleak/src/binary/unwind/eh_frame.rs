@@ -81,7 +81,9 @@ impl Section {
 /// The header has the section's address but not its size; a zero length ends its entries.
 fn by_header(elf: &Elf) -> Option<Segment> {
     let header = elf.eh_frame_header?;
-    let bytes = elf.source.read(header.offset, header.size.min(32)).ok()?;
+    let mut bytes = elf.source.read(header.offset, header.size.min(16)).ok()?;
+    // Its search table is not needed, and gimli would miss it.
+    bytes.get_mut(2..4)?.fill(gimli::DW_EH_PE_omit.0);
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
     let parsed = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8).ok()?;
     let rest = elf.loaded_from(parsed.eh_frame_ptr().direct().ok()?)?;

@@ -13,6 +13,7 @@ const MOST_SEARCHED: u64 = 8 << 20;
 /// Smaller gaps are the padding between functions.
 const SMALLEST_GAP: u64 = 16;
 const LONGEST_START: usize = 40;
+const MOST_LANDMARKS: usize = 64;
 
 pub fn find(code: &Code, gaps: &[Range<u64>]) -> Vec<Span> {
     let mut spans = Vec::new();
@@ -24,7 +25,7 @@ pub fn find(code: &Code, gaps: &[Range<u64>]) -> Vec<Span> {
         let Some(rest) = code.elf.code_from(gap.start) else { continue };
         let size = (gap.end - gap.start).min(rest.size).min(allowance);
         // The vDSO's trampoline is a short gap of its own, at the end of the code.
-        if size < SMALLEST_GAP && size < rest.size {
+        if size < SMALLEST_GAP && size < rest.size || spans.len() >= MOST_LANDMARKS {
             continue;
         }
         allowance -= size;

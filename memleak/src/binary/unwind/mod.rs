@@ -1,7 +1,10 @@
 //! Compiles a file's unwind data into the rows that the probes search.
 
 mod eh_frame;
+mod infer;
 mod landmarks;
+#[cfg(test)]
+mod tests;
 mod translate;
 
 use std::ops::Range;
@@ -11,10 +14,13 @@ use memleak_common::unwind::{Kind, Row, Rule};
 
 use super::code::Code;
 use super::elf::Elf;
+use super::runtime::MUSL_SIGNS;
 use eh_frame::{Entry, Section};
 use translate::Translator;
 
 const MOST_ROWS: usize = 3 << 20;
+/// Its start-up code alone is longer.
+const SMALLEST_MUSL: u64 = 512;
 const MISSING: Rule = Rule::bare(Kind::Missing);
 
 /// A rule for code that has no unwind data of its own.
@@ -26,10 +32,7 @@ struct Span {
 pub fn rows(elf: &Elf) -> Result<Vec<Row>> {
     let section = Section::read(elf)?;
     let entries = section.entries(elf);
-    let mut spans = landmarks::find(&Code::new(elf), &gaps(elf, &entries.list));
-    spans.sort_by_key(|span| span.code.start);
-    spans.dedup_by(|next, kept| next.code.start < kept.code.end);
-    let mut spans = spans.into_iter().peekable();
+    let mut spans = fill(elf, &gaps(elf, &entries.list)).into_iter().peekable();
 
     let mut table = Table(vec![Row { start: 0, rule: MISSING }]);
     let translator = Translator::new(elf.arch, &entries);
@@ -50,6 +53,30 @@ pub fn rows(elf: &Elf) -> Result<Vec<Row>> {
 pub fn functions(elf: &Elf) -> Vec<Range<u32>> {
     let section = Section::read(elf).unwrap_or_default();
     section.entries(elf).list.into_iter().map(|entry| entry.code).collect()
+}
+
+/// What can be said of the code in `gaps`, sorted and disjoint.
+fn fill(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Span> {
+    let code = Code::new(elf);
+    let mut spans = landmarks::find(&code, gaps);
+    if elf.arch.call_pushes != 0 && contains_musl(elf, gaps) {
+        let apart = |inferred: &Span| {
+            let Range { start, end } = inferred.code;
+            spans.iter().all(|span| end <= span.code.start || span.code.end <= start)
+        };
+        let inferred: Vec<_> = infer::spans(&code, gaps).into_iter().filter(apart).collect();
+        spans.extend(inferred);
+    }
+    spans.sort_by_key(|span| span.code.start);
+    spans.dedup_by(|next, kept| next.code.start < kept.code.end);
+    spans
+}
+
+/// Other code without unwind data may be assembly or a JIT's stubs, which keep no conventions.
+fn contains_musl(elf: &Elf, gaps: &[Range<u64>]) -> bool {
+    !elf.has_interpreter
+        && gaps.iter().any(|gap| gap.end - gap.start >= SMALLEST_MUSL)
+        && elf.find_symbols(MUSL_SIGNS.iter().copied()).is_ok_and(|found| !found.is_empty())
 }
 
 /// The executable addresses that no entry covers, and that a row can name.

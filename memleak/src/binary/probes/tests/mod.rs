@@ -1,0 +1,19 @@
+mod libraries;
+mod prologues;
+mod sources;
+
+use super::*;
+
+fn choice(return_probes: bool) -> Choice {
+    Choice { prefix: None, pools: Vec::new(), return_probes }
+}
+
+impl Discovery {
+    fn cookies(&self, function: &str) -> Vec<Cookie> {
+        self.probes.iter().filter(|it| it.function == function).map(|it| it.cookie).collect()
+    }
+
+    fn roles(&self, function: &str) -> Vec<Role> {
+        self.cookies(function).iter().map(|cookie| cookie.role).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! What is taken for an allocator, in small libraries compiled for the purpose.
+
+use super::*;
+use crate::binary::fixture::{ARM_GCC, compile};
+
+const FLAGS: &str = "-O2 -shared -fPIC -fno-builtin";
+const PAIR: &str = "void *bin, *grow(long);
+    void *ALLOC(long n) { void **p = bin; if (!p) return (char *)grow(n) + 8; bin = *p; return p; }
+    void FREE(void **p) { if (p) *p = bin, bin = p; }";
+
+fn library(source: &str, choice: &Choice) -> Discovery {
+    discover(&compile("gcc", "c", FLAGS, source).elf, choice).unwrap()
+}
+
+fn pair(alloc: &str, free: &str) -> String {
+    PAIR.replace("ALLOC", alloc).replace("FREE", free)
+}
+
+fn pool(text: &str) -> Choice {
+    Choice { pools: vec![text.parse().unwrap()], ..choice(true) }
+}
+
+#[test]
+fn a_family_needs_both_a_malloc_and_a_free() {
+    for (alloc, free, expected) in [
+        ("malloc", "free", &["malloc"][..]),
+        ("malloc", "release", &[]),
+        ("obtain", "free", &[]),
+        ("_rjem_mallocx", "_rjem_sdallocx", &["jemalloc"]),
+        ("mi_malloc_aligned", "mi_free", &["mimalloc"]),
+        ("tc_new", "tc_delete", &[]),
+    ] {
+        let found = library(&pair(alloc, free), &choice(true));
+        assert_eq!((&found.allocators[..], found.probes.len()), (expected, 2 * expected.len()));
+    }
+}
+
+#[test]
+fn static_and_indirect_functions_are_not_the_c_librarys() {
+    let hidden = pair("__attribute__((used)) static malloc", "free")
+        .replace("void *__attribute__((used)) static", "__attribute__((used)) static void *");
+    let indirect = pair("pick", "free") + "void *malloc(long) __attribute__((ifunc(\"pick\")));";
+    for source in [hidden, indirect] {
+        assert!(library(&source, &choice(true)).probes.is_empty());
+    }
+}
+
+#[test]
+fn a_prefix_overrides_discovery() {
+    let source = pair("malloc", "free") + &pair("my_malloc", "my_free");
+    let found = library(&source, &Choice { prefix: Some("my_".into()), ..choice(true) });
+    let functions: Vec<_> = found.probes.iter().map(|probe| &probe.function).collect();
+    assert_eq!(functions, ["my_malloc", "my_free"]);
+}
+
+#[test]
+fn a_static_cxx_library_leaves_its_operators_to_malloc() {
+    let source = "int main() { int *volatile p = new int[9]; delete[] p; }";
+    let found = discover(&compile("g++", "c++", "-static", source).elf, &choice(true)).unwrap();
+    assert_eq!(found.allocators, ["glibc"]);
+    assert!(found.probes.iter().all(|probe| !probe.function.starts_with("_Z")), "{found:?}");
+    assert_eq!(found.roles("__cxa_throw"), [Role::Throw]);
+}
+
+#[test]
+fn a_pool_is_probed_at_each_exit_wherever_it_lies() {
+    let source = "void *malloc(long), *memset(void *, int, long), *bins[8], warn(void);
+        __attribute__((noipa)) static void *refill(long n) { warn(); return bins[n]; }
+        void *get(void *pool, long n) {
+            switch (n) {
+            case 1: return bins[1]; case 2: return refill(n + (long)pool); case 3: return malloc(8);
+            case 4: return memset(bins[4], 0, 99); case 5: return pool; case 6: return bins[0];
+            }
+            return 0;
+        }";
+    for compiler in ["gcc", ARM_GCC] {
+        let built = compile(compiler, "c", FLAGS, source);
+        let found = discover(&built.elf, &pool("alloc=get:2")).unwrap();
+        let (arguments, cookies) = (built.elf.arch.arguments, found.cookies("get"));
+        assert_eq!((&found.allocators[..], &found.notes[..]), (&["pool"][..], &[][..]));
+        assert!(cookies[0].role == Role::Allocate && !cookies[0].return_probe);
+        assert!(cookies[1..].iter().all(|cookie| cookie.role == Role::Exit));
+        assert!(cookies.iter().any(|cookie| cookie.pointer == Some(arguments[0])), "memset");
+        let refill = built.elf.find_symbols(["refill"]).unwrap()["refill"];
+        let in_refill =
+            |it: &Probe| (refill.address..refill.address + refill.size).contains(&it.offset);
+        assert!(found.probes.iter().any(in_refill), "{compiler}");
+    }
+}
+
+#[test]
+fn a_pool_with_an_exit_that_cannot_be_seen_is_left_alone() {
+    for body in ["return backend(n);", "return elsewhere(n);"] {
+        let source = format!(
+            "void *(*backend)(long), *elsewhere(long), *bin;
+            void *get(long n) {{ if (bin) return bin; {body} }}
+            void put(void *p) {{ bin = p; }}"
+        );
+        let found = library(&source, &pool("alloc=get,free=put"));
+        assert!(found.cookies("get").is_empty() && found.notes[0].starts_with("get is not traced"));
+    }
+}
+
+#[test]
+fn go_code_gets_no_probe() {
+    let source = ".section .go.buildinfo; .byte 0
+        .text; .globl main.get; .type main.get, @function; main.get: ret; .size main.get, 1";
+    let built = compile("gcc", "assembler", "-shared -nostdlib", source);
+    let found = discover(&built.elf, &pool("alloc=main.get")).unwrap();
+    assert_eq!((found.runtime, found.probes.len(), found.notes.len()), (Some(Runtime::Go), 0, 1));
+}
+
+#[test]
+fn a_bad_pool_says_what_is_wrong() {
+    for (text, problem) in [
+        ("pool_get", "not ROLE=FUNCTION:POSITION"),
+        ("alloc=:1", "names no function"),
+        ("alloc=get:0", "from 1 to 6"),
+        ("alloc=get:7", "from 1 to 6"),
+        ("alloc=Pool::get:2", "mangled name"),
+        ("realloc=grow:2", "is none of"),
+        ("realloc=grow:2:2", "two meanings"),
+        ("alloc=get,free=get", "named twice"),
+        ("free=put", "no function allocates"),
+    ] {
+        let error = text.parse::<Pool>().unwrap_err();
+        assert!(error.contains(problem), "{text}: {error}");
+    }
+}
