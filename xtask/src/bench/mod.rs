@@ -4,10 +4,14 @@
 //! harness, takes its figures from [`Bench::alternate`], and prints them in a [`table::Table`].
 
 mod attach;
+mod endurance;
+mod finding;
 mod pairs;
 mod peers;
 mod reports;
 mod samples;
+mod sampling;
+mod servers;
 mod table;
 
 use std::os::unix::process::CommandExt;
@@ -32,6 +36,10 @@ const TOPICS: &[Topic] = &[
     ("allocators", pairs::by_allocator),
     ("attach", attach::run),
     ("reports", reports::run),
+    ("servers", servers::run),
+    ("finding", finding::run),
+    ("sampling", sampling::run),
+    ("endurance", endurance::run),
 ];
 
 /// Measures what memleak costs, against its targets.

@@ -31,6 +31,23 @@ pub fn bcc(pid: u32, flags: &[&str]) -> Result<Process> {
     Ok(bcc)
 }
 
+/// Debian's heaptrack, injected into `pid` for as long as that lives.
+pub fn heaptrack(pid: u32) -> Result<Process> {
+    debian::install(&["heaptrack", "gdb"])?;
+    let folder = tempfile::tempdir()?;
+    let mut command = Command::new("heaptrack");
+    command.arg("--output").arg(folder.path().join("trace")).args(["-p", &pid.to_string()]);
+    let mut heaptrack = Process::spawn(&mut command);
+    while heaptrack.line() != "injection finished" {}
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+    if !maps.contains("libheaptrack_inject") {
+        heaptrack.fail("was not injected");
+    }
+    // Its files are open by now, and nothing reads them.
+    drop(folder);
+    Ok(heaptrack)
+}
+
 /// bcc compiles against kernel headers, which the running kernel may not have. Its memleak uses
 /// nothing that differs between versions, so Debian's serve, once their two halves are one tree.
 fn kernel_headers() -> Result<PathBuf> {

@@ -1,0 +1,98 @@
+//! Whether the default budget finds a leak of one block in 1,000 in a busy service.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use memleak_tests::{Memleak, Program};
+
+use super::Bench;
+use super::samples::Samples;
+use super::table::{Goal, Table};
+
+/// Requests a second: each is an allocation and a free.
+const PACED: u32 = 250_000;
+const FLAT_OUT: u32 = 0;
+/// How long the longest-lived blocks take to reach their steady number.
+const WARM_UP: Duration = Duration::from_secs(4);
+
+/// The service's threads and rate, and whether its leak shares a stack with churn.
+const CASES: [(&str, u32, u32, bool); 5] = [
+    ("paced, 1 thread", 1, PACED, false),
+    ("paced, 8 threads", 8, PACED, false),
+    ("flat out, 1 thread", 1, FLAT_OUT, false),
+    ("flat out, 8 threads", 8, FLAT_OUT, false),
+    ("paced, sharing its stack with churn", 1, PACED, true),
+];
+
+struct Outcome {
+    calls_per_second: f64,
+    first_and_growing: bool,
+    /// The stated rate over the true one.
+    accuracy: f64,
+    covered: bool,
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let (runs, seconds) = bench.pick((2, 20), (10, 60));
+    let mut table = Table::new(
+        &format!("Finding a leak in {seconds} s, {runs} runs side by side"),
+        &[
+            "Service",
+            "Calls a second",
+            "Stated rate over true",
+            "First, growing, within 25%",
+            "Interval covers the truth",
+        ],
+    );
+    let program = Program::new("service.c");
+    program.build();
+    for (name, threads, rate, shared) in CASES {
+        let outcomes: Vec<Outcome> = thread::scope(|scope| {
+            let trace = || trace(&program, threads, rate, shared, Duration::from_secs(seconds));
+            let running: Vec<_> = (0..runs).map(|_| scope.spawn(trace)).collect();
+            running.into_iter().map(|run| run.join().expect("a run failed")).collect()
+        });
+        let (mut calls, mut accuracy) = (Samples::default(), Samples::default());
+        for outcome in &outcomes {
+            calls.push(outcome.calls_per_second);
+            accuracy.push(outcome.accuracy);
+        }
+        let tally = |good: fn(&Outcome) -> bool, judged: bool| {
+            let good = outcomes.iter().filter(|outcome| good(outcome)).count();
+            let goal = Goal::AtLeast((0.9 * f64::from(runs)).ceil()).judge(good as f64);
+            if judged { format!("{good} ({goal})") } else { good.to_string() }
+        };
+        let found = tally(|o| o.first_and_growing && (o.accuracy - 1.0).abs() <= 0.25, !shared);
+        table.row(&[&name, &calls, &accuracy, &found, &tally(|o| o.covered, shared)]);
+    }
+    table.print();
+    Ok(())
+}
+
+fn trace(program: &Program, threads: u32, rate: u32, shared: bool, length: Duration) -> Outcome {
+    let mut service = program.start();
+    service.ask(if shared { "leak 2" } else { "leak 1" });
+    service.ask(&format!("serve {threads} {rate} 0"));
+    thread::sleep(WARM_UP);
+    let mut memleak = Memleak::attach(service.pid(), &[]);
+    let (start, requests, leaked) =
+        (Instant::now(), service.ask("requests"), service.ask("leaked"));
+    thread::sleep(length);
+    let mut rate_of =
+        |what, before| (service.ask(what) - before) as f64 / start.elapsed().as_secs_f64();
+    let (requests, truth) = (rate_of("requests", requests), rate_of("leaked", leaked));
+
+    let report = memleak.finish();
+    let function = if shared { "session" } else { "leak" };
+    let sites = report.heap().sites();
+    let rank = sites.iter().position(|site| site.names().contains(&function));
+    let figure = |name: &str| rank.and_then(|rank| sites[rank][name].as_f64()).unwrap_or(0.0);
+    Outcome {
+        calls_per_second: 2.0 * requests,
+        first_and_growing: rank == Some(0) && sites[0]["verdict"] == "growing",
+        accuracy: figure("bytes_per_second") / truth,
+        covered: (figure("bytes_per_second_low")..=figure("bytes_per_second_high"))
+            .contains(&truth),
+    }
+}
