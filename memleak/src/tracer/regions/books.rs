@@ -42,9 +42,9 @@ impl Holdings {
         held.inherited += more.inherited;
     }
 
-    /// Calls `each` with every stack's share of every pool, its net growth, and its net if all
-    /// releases were its own. Which stack replaced released memory is not known: at most it was this one as far as it can have been,
-    /// and at least it was this one where the others' memory does not suffice.
+    /// Calls `each` with every stack's share of every pool, its net growth, and its net if all the
+    /// pool's releases were its own. Which stack replaced released memory is not known: at most it
+    /// was this one as far as it can have been, and at least where the others' does not suffice.
     fn net(&self, mut each: impl FnMut(SiteKey, Held, Estimate, f64)) {
         let mut gained = FxHashMap::<Pool, u64>::default();
         for (&(_, pool), held) in &self.held {

@@ -7,11 +7,7 @@ use super::ranges::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    Map {
-        span: Span,
-        file: bool,
-        accessible: bool,
-    },
+    Map(Mapped),
     Unmap(Span),
     /// The start of `from` is now at the start of `to`.
     Remap {
@@ -28,6 +24,15 @@ pub enum Effect {
     },
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapped {
+    pub span: Span,
+    pub file: bool,
+    pub accessible: bool,
+    /// It was free to replace what was there. Otherwise the kernel found the place empty.
+    pub overlays: bool,
+}
+
 impl Effect {
     pub fn of(call: &MappingCall) -> Self {
         let page = page_size() as u64;
@@ -37,11 +42,12 @@ impl Effect {
             Syscall::Mmap => {
                 let unit = if flag(libc::MAP_HUGETLB) { huge_page_size(flags) } else { page };
                 let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-                Self::Map {
+                Self::Map(Mapped {
                     span: span(call.result, length, unit),
                     file: !flag(libc::MAP_ANONYMOUS),
                     accessible: third & access as u64 != 0,
-                }
+                    overlays: flag(libc::MAP_FIXED),
+                })
             }
             Syscall::Munmap => Self::Unmap(span(address, length, page)),
             Syscall::Mremap => Self::Remap {

@@ -6,8 +6,10 @@ use memleak_common::stack::StackId;
 use rustc_hash::FxHashMap;
 
 use super::books::{Held, Holdings, Pool};
+use super::call::Mapped;
 use super::listing::Listed;
 use super::ranges::{Ranges, Span};
+use crate::analysis::SiteKey;
 use crate::snapshot::Backing;
 
 /// The kernel joins neighbouring mappings, so its own limit on their number does not bound ours.
@@ -70,14 +72,14 @@ impl Mappings {
         self.areas.get(address).map(|area| area.backing())
     }
 
-    pub fn map(&mut self, call: &MappingCall, span: Span, file: bool, accessible: bool) -> Backing {
+    pub fn map(&mut self, call: &MappingCall, mapped: &Mapped) -> Backing {
+        let Mapped { span, file, accessible, overlays } = mapped.clone();
         let new = Area::new(Some(call.stack), call.returned, &span, file, accessible);
         if self.areas.len() >= MOST_AREAS {
             self.dropped += 1;
             self.unmap(call, span);
             return new.backing();
         }
-        let overlays = call.arguments[3] & libc::MAP_FIXED as u64 != 0;
         for (piece, old) in self.areas.pieces(span) {
             let old = old.filter(|old| old.since < call.returned);
             // Committing a reservation is growth; mapping the same kind of memory anew is not.
@@ -185,6 +187,13 @@ impl Mappings {
             }
             self.areas.set(span, now);
         }
+    }
+
+    /// The traced mappings that can have pages, in order of address.
+    pub fn usable(&self) -> impl Iterator<Item = (Span, SiteKey)> {
+        self.areas.iter().filter(|(_, area)| area.accessible).filter_map(|(span, area)| {
+            Some((span, SiteKey { stack: area.stack?, backing: Some(area.backing()) }))
+        })
     }
 
     pub fn holdings(&self) -> Holdings {

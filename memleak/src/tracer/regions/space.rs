@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use memleak_common::event::MappingCall;
 use memleak_common::stack::{StackId, View};
+use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -11,7 +12,7 @@ use super::books::{Holdings, Taken};
 use super::call::Effect;
 use super::listing;
 use super::mappings::Mappings;
-use super::pagemap::Pagemap;
+use super::pagemap::{CHUNK_PAGES, Entry, Pagemap};
 use super::pages::{Pages, Step};
 use super::segment::Segment;
 use crate::analysis::SiteKey;
@@ -78,14 +79,17 @@ impl Space {
 
     /// Gives the view, the site and the size of what the call took, if anything.
     pub fn apply(&mut self, call: &MappingCall) -> Option<(View, SiteKey, u64)> {
-        let mut queue =
-            |time, step| self.pages.iter_mut().for_each(|p| p.queue(time, Step::clone(&step)));
+        let mut queue = |time, step| {
+            if let Some(pages) = &mut self.pages {
+                pages.queue(time, step);
+            }
+        };
         let (view, backing, span) = match Effect::of(call) {
-            Effect::Map { span, file, accessible } => {
-                if call.arguments[3] & libc::MAP_FIXED as u64 != 0 {
-                    queue(call.entered, Step::Unmap(span.clone()));
+            Effect::Map(mapped) => {
+                if mapped.overlays {
+                    queue(call.entered, Step::Unmap(mapped.span.clone()));
                 }
-                (View::Mmap, Some(self.mappings.map(call, span.clone(), file, accessible)), span)
+                (View::Mmap, Some(self.mappings.map(call, &mapped)), mapped.span)
             }
             Effect::Unmap(span) => {
                 queue(call.entered, Step::Unmap(span.clone()));
@@ -129,6 +133,29 @@ impl Space {
         }
         self.holdings[View::Mmap as usize] = self.mappings.holdings();
         self.holdings[View::Brk as usize] = self.segment.holdings();
+    }
+
+    /// Adds the bytes of each traced mapping that are resident or in swap to its site. `chunks` is
+    /// how many more may be read.
+    pub fn add_resident(
+        &self,
+        sites: &mut FxHashMap<SiteKey, u64>,
+        chunks: &mut u32,
+    ) -> Option<()> {
+        let pagemap = Pagemap::open(self.pid?)?;
+        let (size, length) = (page_size() as u64, CHUNK_PAGES as u64);
+        let (mut number, mut entries) = (u64::MAX, [Entry::default(); CHUNK_PAGES]);
+        for (span, site) in self.mappings.usable() {
+            let bytes = sites.entry(site).or_default();
+            for page in span.start / size..span.end / size {
+                if page / length != number {
+                    (number, *chunks) = (page / length, chunks.checked_sub(1)?);
+                    entries = pagemap.chunk(number)?;
+                }
+                *bytes += size * u64::from(entries[(page % length) as usize].content.is_some());
+            }
+        }
+        Some(())
     }
 
     pub fn refresh_pages(&mut self, cut: u64, deadline: Option<Instant>, taken: &mut Taken) {
