@@ -1,11 +1,15 @@
 //! Asks blazesym. This runs only inside the [`sandbox`](super::sandbox).
 
+use std::cell::LazyCell;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolized, Symbolizer};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSymbol, ReadCache};
 use serde::{Deserialize, Serialize};
 
 use super::names;
@@ -31,8 +35,8 @@ pub struct Call {
 }
 
 impl Place {
-    pub fn named(name: &str, offset: u64) -> Self {
-        Self { calls: vec![Call::new(name, None)], offset }
+    pub fn named(name: String, offset: u64) -> Self {
+        Self { calls: vec![Call { function: Some(name), ..Call::default() }], offset }
     }
 
     pub fn symbol(&self) -> Option<&str> {
@@ -44,7 +48,7 @@ impl Call {
     fn new(name: &str, code: Option<&CodeInfo>) -> Self {
         Self {
             function: (!name.is_empty()).then(|| names::function(name)),
-            file: code.map(|code| names::shown(&code.to_path().to_string_lossy())),
+            file: code.map(|code| names::file(&code.to_path())),
             line: code.and_then(|code| code.line).filter(|&line| line != 0),
         }
     }
@@ -62,6 +66,7 @@ pub fn in_kernel(addresses: &[u64]) -> Result<Vec<Place>> {
 pub fn in_files(tables: &[PathBuf], dwarf: Option<&Path>, offsets: &[u64]) -> Result<Vec<Place>> {
     let symbolizer = Symbolizer::builder()
         .enable_auto_reload(false)
+        .enable_demangling(false)
         .set_debug_dirs(Some(Vec::<PathBuf>::new()))
         .build();
     let source = |path: &Path, debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(path) });
@@ -70,26 +75,52 @@ pub fn in_files(tables: &[PathBuf], dwarf: Option<&Path>, offsets: &[u64]) -> Re
         // A symbol without a size would lend its name to all the stripped code after it.
         found.map(|found| found.into_sym().filter(|sym| sym.size.is_some() || sym.offset == 0))
     };
-    let tables: Vec<_> = tables.iter().map(|path| source(path, false)).collect();
+    let sources: Vec<_> = tables.iter().map(|path| source(path, false)).collect();
     let dwarf = dwarf.map(|path| source(path, true));
+    let exported =
+        LazyCell::new(|| tables.last().and_then(|path| exported(path)).unwrap_or_default());
 
     let mut places = Vec::with_capacity(offsets.len());
     for &offset in offsets {
-        let listed = tables.iter().find_map(|table| find(table, offset).ok()?);
+        let listed = sources.iter().find_map(|table| find(table, offset).ok()?);
         let described = dwarf.as_ref().map(|dwarf| find(dwarf, offset)).transpose()?.flatten();
         places.push(match (described, listed) {
             (Some(mut described), Some(listed)) => {
                 // GCC's DWARF gives a lambda or a static C++ function no qualified name.
-                if described.name.is_empty() || listed.name.contains(['(', ':']) {
+                if !described.name.starts_with("_Z") && listed.name.starts_with("_Z")
+                    || described.name.is_empty()
+                {
                     described.name = listed.name;
                 }
                 place(&described)
             }
             (Some(only), None) | (None, Some(only)) => place(&only),
-            (None, None) => Place::default(),
+            (None, None) => {
+                let before = exported[..exported.partition_point(|(at, ..)| *at <= offset)].last();
+                let covering = before.filter(|(at, size, _)| offset - at < *size);
+                covering
+                    .map(|(at, _, name)| Place::named(names::function(name), offset - at))
+                    .unwrap_or_default()
+            }
         });
     }
     Ok(places)
+}
+
+/// The dynamic symbols, sorted, as address, size and name. blazesym does not get to them behind a
+/// symbol without a size, and MiniDebugInfo has such symbols but leaves the dynamic ones out.
+fn exported(path: &Path) -> Option<Vec<(u64, u64, String)>> {
+    let file = ReadCache::new(File::open(path).ok()?);
+    let elf = ElfFile64::<object::LittleEndian, _>::parse(&file).ok()?;
+    let defined =
+        elf.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.size() > 0);
+    let mut symbols: Vec<_> = defined
+        .filter_map(|symbol| {
+            Some((symbol.address(), symbol.size(), symbol.name().ok()?.to_owned()))
+        })
+        .collect();
+    symbols.sort_unstable();
+    Some(symbols)
 }
 
 fn place(sym: &Sym) -> Place {

@@ -80,6 +80,25 @@ impl Symbols {
     }
 }
 
+/// A global variable, and the module's own address of its start.
+pub struct Variable {
+    pub name: String,
+    pub start: u64,
+}
+
+/// The variable that covers each of `offsets`, by the module's symbol tables.
+pub fn variables(source: Source, offsets: &[u64]) -> Vec<Option<Variable>> {
+    let mut module = Module::new(source);
+    module.lines = false;
+    module.learn(offsets);
+    let variable = |&offset: &u64| {
+        let place = module.place(offset)?;
+        let name = names::variable(place.symbol()?).into();
+        Some(Variable { name, start: offset.checked_sub(place.offset)? })
+    };
+    offsets.iter().map(variable).collect()
+}
+
 fn notes(modules: &BTreeMap<ModuleId, &Module>) -> Vec<String> {
     let mut notes: Vec<_> = modules.values().filter_map(|module| module.trouble.clone()).collect();
     if let Some(map) = modules.values().filter_map(|m| m.perf_map()).find(|map| !map.exists()) {

@@ -40,6 +40,8 @@ pub struct Module {
     pub id: u64,
     pub key: u64,
     origin: Origin,
+    /// Whether to read debug information, if there is any.
+    pub lines: bool,
     places: FxHashMap<u64, Place>,
     /// Why names or lines are missing, if something went wrong.
     pub trouble: Option<String>,
@@ -53,10 +55,7 @@ enum Origin {
         build_id: Option<Vec<u8>>,
         access: Access,
     },
-    Files {
-        files: DebugFiles,
-        with_dwarf: bool,
-    },
+    Files(DebugFiles),
     Jit(PerfMap),
     Kernel,
     Unreadable,
@@ -76,7 +75,15 @@ impl Module {
         let path = names::shown(&path.to_string_lossy());
         let id = xxh3_64(build_id.as_ref().unwrap_or(&path).as_bytes());
         let described = snapshot::Module { path, build_id };
-        Self { described, id, key, origin, places: FxHashMap::default(), trouble: None }
+        Self {
+            described,
+            id,
+            key,
+            origin,
+            lines: true,
+            places: FxHashMap::default(),
+            trouble: None,
+        }
     }
 
     pub fn perf_map(&self) -> Option<&PerfMap> {
@@ -122,10 +129,11 @@ impl Module {
         match &self.origin {
             Origin::Unopened { file, path, build_id, access } => {
                 let files = DebugFiles::find(file.clone(), path, build_id.as_deref(), access);
-                self.origin = Origin::Files { with_dwarf: files.detail() == Detail::Lines, files };
+                self.lines &= files.detail() == Detail::Lines;
+                self.origin = Origin::Files(files);
                 self.look_up(offsets)
             }
-            Origin::Files { files, with_dwarf } => sandbox::in_files(files, *with_dwarf, offsets),
+            Origin::Files(files) => sandbox::in_files(files, self.lines, offsets),
             Origin::Jit(map) => Ok(map.look_up(offsets)),
             Origin::Kernel => sandbox::in_kernel(offsets),
             Origin::Unreadable => Ok(Vec::new()),
@@ -135,8 +143,8 @@ impl Module {
     /// Gives up what failed, so that a bad file costs its time limit once and not in every report.
     fn settle_for_less(&mut self, error: &anyhow::Error) {
         let (what, lost) = match &mut self.origin {
-            Origin::Files { with_dwarf: with_dwarf @ true, .. } => {
-                *with_dwarf = false;
+            Origin::Files(_) if self.lines => {
+                self.lines = false;
                 ("debug information", "lines")
             }
             origin => {

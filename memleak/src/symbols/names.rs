@@ -1,6 +1,6 @@
 //! Tidies names: for showing, and for keys that survive a rebuild.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use crate::units;
 
@@ -29,10 +29,34 @@ pub fn shown(text: &str) -> String {
     }
 }
 
-/// A demangled function's name without glibc's prefix for internal calls, or a symbol version.
-pub fn function(name: &str) -> String {
-    let name = name.strip_prefix("__GI_").unwrap_or(name);
-    shown(name.split_once("@@").or(name.split_once("@GLIBC")).map_or(name, |(name, _)| name))
+/// A symbol, demangled, without a symbol version or glibc's prefix for internal calls.
+pub fn function(symbol: &str) -> String {
+    let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
+    let versioned = symbol.split_once("@@").or(symbol.split_once("@GLIBC"));
+    let symbol = versioned.map_or(symbol, |(name, _)| name);
+    shown(demangled(symbol).as_deref().unwrap_or(symbol))
+}
+
+fn demangled(symbol: &str) -> Option<String> {
+    // Without the prefix, a C function called `f` would read as the type `float`.
+    (symbol.starts_with("_Z") || symbol.starts_with("_R")).then_some(())?;
+    match rustc_demangle::try_demangle(symbol) {
+        Ok(name) => Some(format!("{name:#}")),
+        Err(_) => cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok(),
+    }
+}
+
+/// A source file's path without the `.` and `..` that builds leave in it.
+pub fn file(path: &Path) -> String {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    shown(&tidy.to_string_lossy())
 }
 
 /// The part of a compiled function's name that its source decides.
@@ -43,6 +67,14 @@ pub fn stable_function(name: &str) -> &str {
     };
     let found = CLONE_SUFFIXES.iter().flat_map(|suffix| name.match_indices(suffix));
     &name[..found.filter(is_suffix).map(|(at, _)| at).min().unwrap_or(name.len())]
+}
+
+/// A variable's name without the number that tells GCC's function-local statics apart.
+pub fn variable(name: &str) -> &str {
+    let name = stable_function(name);
+    name.rsplit_once('.')
+        .filter(|(_, number)| number.parse::<u32>().is_ok())
+        .map_or(name, |split| split.0)
 }
 
 /// A perf map's name without the compiler's tier or the position in the file.
@@ -112,6 +144,25 @@ mod tests {
         ] {
             assert_eq!(stable_module(Path::new(path)), name);
         }
+    }
+
+    #[test]
+    fn symbols_are_demangled() {
+        for (symbol, name) in [
+            ("_ZN5cache3addEi.isra.0", "cache::add(int) [clone .isra.0]"),
+            ("_ZN3app4grow17h0123456789abcdefE.llvm.42", "app::grow"),
+            ("_RNvCs1234_3app4grow", "app::grow"),
+            ("_Znwm@@GLIBCXX_3.4", "operator new(unsigned long)"),
+            ("f", "f"),
+        ] {
+            assert_eq!(function(symbol), name);
+        }
+        assert_eq!(
+            ["queue.0", "ns::queue", "pool.lto_priv.0"].map(variable),
+            ["queue", "ns::queue", "pool"]
+        );
+        assert_eq!(file(Path::new("./csu/../csu/./start.c")), "csu/start.c");
+        assert_eq!(file(Path::new("../../src/a.c")), "../../src/a.c");
     }
 
     #[test]

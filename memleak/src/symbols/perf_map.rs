@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::lookup::Place;
+use super::names;
 use crate::target::Access;
 
 /// Of a longer file only the end, the newest code, is read.
@@ -81,13 +83,15 @@ fn search(mut lines: impl BufRead, addresses: &[u64]) -> Vec<Place> {
         let first = addresses.partition_point(|&address| address < start);
         let count = addresses[first..].partition_point(|&address| address - start < size);
         if count > 0 {
-            let name = std::rc::Rc::<str>::from(String::from_utf8_lossy(name));
+            let name = Rc::<str>::from(String::from_utf8_lossy(name));
             found[first..first + count].fill(Some((start, name)));
             renames_left = renames_left.saturating_sub(count);
         }
     }
-    let place = |(found, address): (Option<(u64, std::rc::Rc<str>)>, &u64)| {
-        found.map(|(start, name)| Place::named(&name, address - start)).unwrap_or_default()
+    let place = |(found, address): (Option<(u64, Rc<str>)>, &u64)| {
+        found
+            .map(|(start, name)| Place::named(names::shown(&name), address - start))
+            .unwrap_or_default()
     };
     found.into_iter().zip(addresses).map(place).collect()
 }

@@ -1,0 +1,47 @@
+//! The first bytes of a few surviving blocks.
+
+use zerocopy::IntoBytes;
+
+use super::memory::{Memory, WORD};
+use crate::snapshot::{Address, Peek};
+use crate::symbols::hex;
+use crate::units::printable;
+
+pub const BLOCKS_PER_SITE: usize = 3;
+const BYTES: usize = 64;
+/// Shorter runs of printable bytes turn up in any data.
+const MIN_TEXT: usize = 4;
+
+pub fn read(memory: &impl Memory, address: u64, size: u64) -> Peek {
+    let skew = address % WORD;
+    let words = memory.words::<{ BYTES / WORD as usize + 1 }>(address - skew);
+    let bytes = &words.as_bytes()[skew as usize..][..size.min(BYTES as u64) as usize];
+    Peek { address: Address(address), size, hex: hex(bytes), text: text(bytes) }
+}
+
+/// The bytes up to the first zero, if they are a string.
+fn text(bytes: &[u8]) -> Option<String> {
+    let string = bytes.split(|&byte| byte == 0).next()?;
+    let chunk = string.utf8_chunks().next()?;
+    // The limit may have cut the last character in two.
+    let cut = string.len() == BYTES && chunk.valid().len() + 3 >= BYTES;
+    let reads = chunk.valid().chars().all(|c| !c.is_control() || c.is_ascii_whitespace());
+    let long_enough = string.len() >= MIN_TEXT || string.len() + 1 == bytes.len();
+    ((chunk.invalid().is_empty() || cut) && reads && long_enough).then(|| printable(chunk.valid()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_strings_are_shown_as_text() {
+        assert_eq!(text(b"GET /gr\xc3\xb6\xc3\x9fe\r\n\0\xff").as_deref(), Some(r"GET /größe\r\n"));
+        assert_eq!(text(b"id\0").as_deref(), Some("id"));
+        assert_eq!(text(&format!("a{}", "é".repeat(40)).as_bytes()[..BYTES]).unwrap().len(), 63);
+        let pointer = 0x55d0_c2a4_92a0u64.to_le_bytes();
+        for data in [&b""[..], &[0; 8], &pointer, b"A\0\0\0", b"\x1b[2J\0"] {
+            assert_eq!(text(data), None, "{data:?}");
+        }
+    }
+}

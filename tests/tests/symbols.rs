@@ -1,0 +1,73 @@
+//! Debug information that is split up, mismatched or damaged gives the names that it can.
+
+use memleak_tests::{Memleak, Program, Report, Target};
+
+const SPLIT: &str = "objcopy --only-keep-debug $1 $1.debug; strip $1";
+const LINK: &str = "objcopy --add-gnu-debuglink=$1.debug $1";
+
+fn plugin() -> Program {
+    Program::new("plugin.c").shared().flags(&["-fno-toplevel-reorder"])
+}
+
+fn report_of(plugin: &Program) -> Report {
+    let mut command = Program::new("plugin_host.c").command();
+    let mut target = Target::start(&mut command);
+    target.ask(&format!("load {}", plugin.build().display()));
+    let mut memleak = Memleak::attach(target.pid(), &["--exact"]);
+    target.ask("call");
+    memleak.report()
+}
+
+/// The plugin's static function, and whether it has a line.
+#[track_caller]
+fn innermost(report: &Report) -> (&str, bool) {
+    let site = report.heap().through("plugin_leak").only();
+    (site.names()[0], site.frames()[0]["line"].is_u64())
+}
+
+#[test]
+fn what_dwz_moved_to_a_shared_file_is_found() {
+    let shared = "cp $1.debug twin.debug; dwz -m common.debug -M common.debug $1.debug twin.debug
+                  readelf -S $1.debug 2>&1 | grep -q gnu_debugalt";
+    let report = report_of(&plugin().then(SPLIT).then(shared).then(LINK));
+    assert_eq!(innermost(&report), ("private_leak", true), "{report}");
+}
+
+#[test]
+fn without_a_build_id_a_debug_file_must_have_the_right_checksum() {
+    let linked = plugin().flags(&["-Wl,--build-id=none"]).then(SPLIT).then(LINK);
+    assert_eq!(innermost(&report_of(&linked)), ("private_leak", true));
+    assert_eq!(innermost(&report_of(&linked.then("echo >> $1.debug"))), ("?", false));
+}
+
+#[test]
+fn a_fifo_in_place_of_a_debug_file_is_passed_over() {
+    let fifo = "rm $1.debug; mkfifo $1.debug";
+    let report = report_of(&plugin().then(SPLIT).then(LINK).then(fifo));
+    assert_eq!(innermost(&report), ("?", false), "{report}");
+
+    // With debug information of its own, the file goes to blazesym, link and all.
+    let report = report_of(&plugin().then("cp $1 $1.debug").then(LINK).then(fifo));
+    assert_eq!(innermost(&report), ("private_leak", true), "{report}");
+}
+
+#[test]
+fn a_section_that_claims_to_inflate_to_terabytes_costs_only_the_lines() {
+    // The size is the second word of the section's compression header.
+    let inflate = r"objcopy --compress-debug-sections=zlib $1
+        at=$(objdump -h $1 | awk '/ .debug_info /{print $6}')
+        printf '\1' | dd of=$1 bs=1 seek=$((0x$at + 13)) conv=notrunc 2>/dev/null";
+    let report = report_of(&plugin().then(inflate));
+    assert_eq!(innermost(&report), ("private_leak", false), "{report}");
+    assert!(report.has_note("libplugin.so lack lines"), "{report}");
+}
+
+#[test]
+fn a_symbol_without_a_size_lends_its_name_to_nothing() {
+    let report = report_of(&plugin().then("strip --keep-symbol=frame_dummy $1"));
+    assert_eq!(innermost(&report), ("?", false), "{report}");
+
+    let mini = "strip --keep-symbol=frame_dummy $1.debug; xz $1.debug
+                objcopy --add-section .gnu_debugdata=$1.debug.xz $1";
+    assert_eq!(innermost(&report_of(&plugin().then(SPLIT).then(mini))), ("?", false));
+}
