@@ -4,6 +4,7 @@ mod catch;
 mod diff;
 mod doctor;
 mod ignore;
+mod inspect;
 mod live;
 mod output;
 mod record;

@@ -12,6 +12,7 @@ mod reports;
 mod samples;
 mod sampling;
 mod servers;
+mod scan;
 mod table;
 
 use std::os::unix::process::CommandExt;
@@ -40,6 +41,7 @@ const TOPICS: &[Topic] = &[
     ("finding", finding::run),
     ("sampling", sampling::run),
     ("endurance", endurance::run),
+    ("scan", scan::run),
 ];
 
 /// Measures what memleak costs, against its targets.

@@ -1,0 +1,40 @@
+//! The flags that look into the target's memory.
+
+use std::time::Duration;
+
+use crate::scan::{self, Books};
+use crate::snapshot::Snapshot;
+use crate::units;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Looking into the target's memory")]
+pub struct InspectArgs {
+    /// Search for pointers to the surviving blocks: which are lost, and what holds the others
+    #[arg(long)]
+    scan: bool,
+    /// Scan with the target held still, for at most LIMIT at a time [default: 2s]
+    #[arg(
+        long,
+        value_name = "LIMIT",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "2s",
+        value_parser = units::parse_positive_duration
+    )]
+    pause: Option<Duration>,
+    /// Include the first bytes of a few surviving blocks; they may hold secrets
+    #[arg(long)]
+    peek: bool,
+}
+
+impl InspectArgs {
+    /// Adds what was asked for to the snapshot that `books` has just given. What fails is a note.
+    pub fn apply(&self, books: &impl Books, snapshot: &mut Snapshot) {
+        if self.scan || self.pause.is_some() {
+            scan::holders(books, self.pause, snapshot);
+        }
+        if self.peek {
+            scan::peek(books, snapshot);
+        }
+    }
+}
