@@ -11,7 +11,7 @@ mod fixture;
 #[cfg(test)]
 mod fuzz;
 mod probes;
-mod runtime;
+
 mod unwind;
 
 use std::fs::File;
@@ -23,7 +23,9 @@ use memleak_common::unwind::Row;
 
 use elf::{Elf, Segment, Source};
 pub use probes::{Choice, Discovery, Pool, Probe};
-pub use runtime::Runtime;
+
+/// musl's shared library exports the first, and a static program has the second.
+const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
 
 /// An executable or a shared library. Only its headers stay in memory.
 pub struct Binary {
@@ -47,6 +49,11 @@ impl Binary {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         self.elf.build_id.as_ref().map(|id| id.bytes.as_slice())
+    }
+
+    /// Whether Go's linker made it. Go code has a heap of its own, and never gets a probe.
+    pub fn is_go(&self) -> bool {
+        self.elf.is_go
     }
 
     /// An address less the file's virtual address for it, given one of its executable mappings.

@@ -2,7 +2,7 @@
 
 use memleak_common::cookie::{Role, Yields};
 
-use crate::binary::runtime::MUSL_SIGNS;
+use crate::binary::MUSL_SIGNS;
 
 pub struct Allocator {
     pub name: &'static str,

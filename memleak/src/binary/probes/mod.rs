@@ -12,7 +12,6 @@ mod tests;
 use anyhow::Result;
 use memleak_common::cookie::{Cookie, Role};
 
-use super::Runtime;
 use super::elf::{Elf, SymbolKind};
 use allocators::{UNKNOWN, hook};
 use census::{Function, LOADER_HOOK};
@@ -38,7 +37,7 @@ pub struct Discovery {
     pub allocators: Vec<&'static str>,
     /// No two at one offset.
     pub probes: Vec<Probe>,
-    pub runtime: Option<Runtime>,
+
     /// What will not be seen, and why.
     pub notes: Vec<String>,
 }
@@ -53,14 +52,14 @@ pub struct Probe {
 
 pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
     let names = census::names(choice);
-    let others = Runtime::signs().chain(RETURN_FIRST_ARGUMENT).chain(HOOKS.map(|(name, _)| name));
+    let others = RETURN_FIRST_ARGUMENT.into_iter().chain(HOOKS.map(|(name, _)| name));
     let symbols =
         elf.find_symbols(names.iter().map(String::as_str).chain(others.map(|it| it as &str)))?;
     let functions = census::take(elf, &symbols, choice);
     let probed = functions.iter().map(|it| (it.symbol.address, it.signature)).collect();
     let explorer = Explorer::new(elf, &symbols, probed);
 
-    let mut discovery = Discovery { runtime: Runtime::of(elf, &symbols), ..Default::default() };
+    let mut discovery = Discovery::default();
     for function in &functions {
         match sites(&explorer, function, choice) {
             Ok(sites) => {

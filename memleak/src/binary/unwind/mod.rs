@@ -12,9 +12,9 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use memleak_common::unwind::{Kind, Row, Rule};
 
+use super::MUSL_SIGNS;
 use super::code::Code;
 use super::elf::Elf;
-use super::runtime::MUSL_SIGNS;
 use eh_frame::{Entry, Section};
 use translate::Translator;
 

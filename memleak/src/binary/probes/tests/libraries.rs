@@ -124,14 +124,3 @@ fn a_file_without_section_headers_has_the_same_probes() {
         assert_eq!(whole, bare);
     }
 }
-
-#[test]
-fn runtimes_are_recognised() {
-    for (path, runtime) in [
-        ("/usr/bin/python3", Some(Runtime::Python)),
-        ("/usr/bin/perl", Some(Runtime::Perl)),
-        (GLIBC, None),
-    ] {
-        assert_eq!(discover(&open(path), &choice(true)).unwrap().runtime, runtime);
-    }
-}

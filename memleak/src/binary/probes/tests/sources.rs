@@ -107,7 +107,7 @@ fn go_code_gets_no_probe() {
         .text; .globl main.get; .type main.get, @function; main.get: ret; .size main.get, 1";
     let built = compile("gcc", "assembler", "-shared -nostdlib", source);
     let found = discover(&built.elf, &pool("alloc=main.get")).unwrap();
-    assert_eq!((found.runtime, found.probes.len(), found.notes.len()), (Some(Runtime::Go), 0, 1));
+    assert_eq!((built.elf.is_go, found.probes.len(), found.notes.len()), (true, 0, 1));
 }
 
 #[test]
