@@ -9,11 +9,11 @@ pub enum Role {
     /// The start of a function that frees `pointer`, perhaps told its `size`.
     Free = 1,
     /// A place that an allocating function without a return probe passes on its way out, with its
-    /// result in the return register.
+    /// result in `pointer`, or if that is not given in the return register.
     Exit = 2,
     /// The dynamic loader's hook for debuggers: the set of libraries is changing.
     Loader = 3,
-    /// The start of a throw, which abandons the thread's pending call.
+    /// The start of a throw, or a jump to nowhere known, which abandons the thread's pending call.
     Throw = 4,
 }
 

@@ -103,7 +103,11 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread, returned: bool) {
         return call.abandon();
     }
     call.caller_sp = 0;
-    let address = new_address(call, hit.saved.result());
+    let result = match hit.cookie.pointer() {
+        Some(register) if !returned => hit.saved.get(register),
+        _ => hit.saved.result(),
+    };
+    let address = new_address(call, result);
     let inherited = finish_resize(hit, call, address);
     if address == 0 || call.weight.0 == 0 {
         call.has_old = 0;

@@ -1,8 +1,10 @@
 //! The command line: flags are resolved once into a plan, and each command has a file.
 
 mod catch;
+mod diagnostics;
 mod diff;
 mod doctor;
+mod generate;
 mod ignore;
 mod inspect;
 mod live;
@@ -11,11 +13,13 @@ mod record;
 mod report;
 mod saved;
 mod top;
+mod trace;
 mod trend;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// How a command ended, short of an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,9 +29,20 @@ pub enum Outcome {
     Finding,
 }
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo memleak -p 4242                      a report every 5 s, growing sites first
+  sudo memleak --unit api 1m 10             ten reports on a service, a minute apart
+  sudo memleak -p 4242 --mode all           the heap, mappings and page faults
+  sudo memleak -p 4242 60 1 --scan          after a minute, who holds the survivors
+  sudo memleak -p 4242 --output leak.html   a report to attach to a ticket
+  sudo memleak -c './tests' --fail-above 0  trace a command; exit 1 if it leaks
+
+SIGUSR1 prints a report now. Exit status: 0 done, 1 a finding, 2 an error.";
+
 /// Finds what is leaking in a live Linux process.
 #[derive(Parser)]
-#[command(name = "memleak", version, args_conflicts_with_subcommands = true)]
+#[command(name = "memleak", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -46,10 +61,16 @@ enum Command {
     Doctor(doctor::Args),
     #[command(name = crate::symbols::sandbox::SUBCOMMAND, hide = true)]
     Symbolize,
+    #[command(hide = true)]
+    Generate(generate::Args),
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => return fail(&one_line(&error)),
+        Err(help) => help.exit(),
+    };
     let outcome = match cli.command {
         None => live::run(cli.live),
         Some(Command::Record(args)) => record::run(args),
@@ -59,14 +80,33 @@ pub fn main() -> ExitCode {
         Some(Command::Top(args)) => top::run(args),
         Some(Command::Catch(args)) => catch::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Generate(args)) => generate::run(args, Cli::command()),
         Some(Command::Symbolize) => crate::symbols::sandbox::serve().map(|()| Outcome::Done),
     };
     match outcome {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Finding) => ExitCode::from(1),
-        Err(error) => {
-            eprintln!("memleak: {}", crate::units::printable(&format!("{error:#}")));
-            ExitCode::from(2)
-        }
+        Err(error) if error.chain().any(is_closed_pipe) => ExitCode::SUCCESS,
+        Err(error) => fail(&format!("{error:#}")),
     }
+}
+
+fn is_closed_pipe(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn fail(message: &str) -> ExitCode {
+    let _ = writeln!(io::stderr(), "memleak: {}", crate::units::printable(message));
+    ExitCode::from(2)
+}
+
+/// clap's complaint and its tips, without the usage that it appends.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let complaints =
+        paragraphs.take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more"));
+    let complaints: Vec<_> =
+        complaints.map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    format!("{}; see --help", complaints.join("; "))
 }

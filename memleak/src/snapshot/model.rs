@@ -155,6 +155,9 @@ pub struct Site {
     /// What backs the memory, in the views where that varies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backing: Option<Backing>,
+    /// In the mmap view, the part of `bytes` that is resident or in swap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: Option<u64>,
     /// Allocated while traced and still outstanding.
     pub bytes: u64,
     pub count: u64,

@@ -1,2 +1,116 @@
-//! The kernel side, as the program drives it.
+//! The kernel side, as the program drives it: loading, probing, following, and reading the maps.
+
+mod btf;
+pub mod features;
+mod feed;
+mod follower;
+mod gaps;
+mod hooks;
+mod images;
+mod kernel;
+mod layouts;
+mod linker;
+mod modules;
+mod probes;
+mod reading;
 pub mod regions;
+mod ring;
+mod settings;
+mod shared;
+mod slots;
+mod stacks;
+mod start;
+mod sys;
+mod table;
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya_log::EbpfLogger;
+use memleak_common::event::Call;
+use memleak_common::stack::View;
+
+use self::feed::RegionFeed;
+pub use self::follower::{Follower, Traced};
+use self::kernel::Kernel;
+use self::probes::Probes;
+pub use self::reading::Reading;
+use self::regions::Regions;
+use self::ring::Ring;
+pub use self::settings::{Limits, Settings};
+pub use self::stacks::Stacks;
+pub use self::sys::LinkKind;
+use crate::symbols::Symbols;
+use crate::sync::lock;
+
+/// Everything that is attached. Several threads share it; they take its locks in the order of its
+/// fields. Nothing is recorded from the heap until the control word says so.
+pub struct Tracer {
+    pub kernel: Arc<Kernel>,
+    pub symbols: Arc<Symbols>,
+    hooks: Mutex<Hooks>,
+    pub follower: Mutex<Follower>,
+    pub probes: Arc<Mutex<Probes>>,
+    pub regions: Arc<Mutex<RegionFeed>>,
+    pub calls: Mutex<Ring<Call>>,
+    pub log: Mutex<EbpfLogger<&'static dyn log::Log>>,
+}
+
+struct Hooks {
+    ebpf: Ebpf,
+    views: Vec<View>,
+}
+
+impl Tracer {
+    /// The views that are being traced, in order.
+    pub fn views(&self) -> Vec<View> {
+        let mut views = lock(&self.hooks).views.clone();
+        if lock(&self.follower).images.allocators.is_empty() {
+            views.retain(|&view| view != View::Heap);
+        }
+        views
+    }
+
+    /// Adds region views. If any is new, the books of all of them start afresh.
+    pub fn trace_regions(&self, views: &[View]) -> Result<()> {
+        let mut hooks = lock(&self.hooks);
+        let regional = [View::Mmap, View::Brk, View::Faults];
+        let new: Vec<_> = regional
+            .into_iter()
+            .filter(|view| views.contains(view) && !hooks.views.contains(view))
+            .collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        if !lock(&self.regions).active {
+            hooks::attach(&mut hooks.ebpf, hooks::SYSCALLS)?;
+        }
+        if new.contains(&View::Faults) {
+            hooks::attach_faults(&mut hooks.ebpf)?;
+        }
+        hooks.views.extend(new);
+        hooks.views.sort();
+
+        let follower = lock(&self.follower);
+        let mut feed = lock(&self.regions);
+        (feed.regions, feed.active, feed.faults) =
+            (Regions::new(&hooks.views), true, hooks.views.contains(&View::Faults));
+        follower
+            .running()
+            .for_each(|traced| feed.regions.adopt(traced.described.generation, traced.pid));
+        Ok(())
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        lock(&self.probes).detach_all();
+    }
+}
+
+/// The clock that the probes read, in nanoseconds.
+pub fn monotonic_now() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
+}

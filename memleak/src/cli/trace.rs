@@ -1,0 +1,257 @@
+//! The flags of every command that traces.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, ValueEnum};
+use memleak_common::control::Sampling;
+use memleak_common::stack::View;
+
+use crate::binary::{Choice, Pool};
+use crate::session::{Plan, Subject};
+use crate::target::Selector;
+use crate::tracer::{Limits, LinkKind, Settings};
+use crate::units::parse_size;
+
+/// Which running processes to trace, and where their allocators are.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Target", group = ArgGroup::new("subject"))]
+pub struct TargetArgs {
+    /// The process to trace, or several, separated by commas or spaces
+    #[arg(short, long, value_name = "PID", group = "subject", value_parser = parse_pids, allow_negative_numbers = true)]
+    pid: Vec<Pids>,
+    /// The process with this name, and its children of the same name
+    #[arg(long, group = "subject")]
+    name: Option<String>,
+    /// The process whose PID is in this file
+    #[arg(long, value_name = "FILE", group = "subject")]
+    pidfile: Option<PathBuf>,
+    /// All processes of this systemd unit
+    #[arg(long, group = "subject")]
+    unit: Option<String>,
+    /// All processes in this cgroup and below it
+    #[arg(long, value_name = "PATH", group = "subject")]
+    cgroup: Option<PathBuf>,
+    /// Include its descendants, present and future
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Probe only the allocator in this file (a path, a file name, or "c" for libc)
+    #[arg(short = 'O', long, value_name = "FILE")]
+    obj: Option<PathBuf>,
+    /// Probe only the allocator whose functions have this prefix, such as je_
+    #[arg(short = 'S', long, value_name = "PREFIX")]
+    symbols_prefix: Option<String>,
+    /// Also trace your own allocator, by function and argument position: alloc=pool_get:2,free=pool_put:2
+    #[arg(long, value_name = "SPEC")]
+    pool: Vec<Pool>,
+
+    /// Show diagnostics, the kernel side's too
+    #[arg(short, long)]
+    pub verbose: bool,
+    #[arg(long, hide = true)]
+    link: Option<LinkKind>,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct TraceArgs {
+    #[command(flatten)]
+    pub target: TargetArgs,
+    /// Launch this command and trace it from its start; no shell is run
+    #[arg(short, long, value_name = "'CMD ARGS'", group = "subject", help_heading = "Target")]
+    command: Option<String>,
+    /// Trace the kernel's slab and page allocators
+    #[arg(long, group = "subject", help_heading = "Target")]
+    #[arg(conflicts_with_all = ["mode", "follow", "obj", "symbols_prefix", "pool"])]
+    kernel: bool,
+    /// With --kernel, trace its per-CPU allocator instead
+    #[arg(short = 'P', long, help_heading = "Target")]
+    percpu: bool,
+
+    #[command(flatten)]
+    recording: RecordingArgs,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Tracing")]
+struct RecordingArgs {
+    /// What to trace, separated by commas [default: heap]
+    #[arg(long, value_delimiter = ',')]
+    mode: Vec<Mode>,
+    /// See every call, whatever it costs
+    #[arg(long)]
+    exact: bool,
+    /// Record one call in N
+    #[arg(short, long, value_name = "N", value_parser = within(1, 1 << 24), conflicts_with = "exact")]
+    sample_rate: Option<u32>,
+    /// Record only requests of at least this size
+    #[arg(short = 'z', long, value_name = "SIZE", value_parser = parse_size)]
+    min_size: Option<u64>,
+    /// Record only requests of at most this size
+    #[arg(short = 'Z', long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// The most live blocks to keep track of
+    #[arg(long, value_name = "N", value_parser = within(1, 1 << 27), default_value_t = Limits::DEFAULT.blocks)]
+    max_blocks: u32,
+    /// The most stacks to keep
+    #[arg(long, value_name = "N", value_parser = within(1, 1 << 24), default_value_t = Limits::DEFAULT.stacks)]
+    max_stacks: u32,
+    /// The most frames to a stack
+    #[arg(long, value_name = "N", value_parser = within(1, 8192), default_value_t = Limits::DEFAULT.frames)]
+    max_frames: u32,
+    /// Accepted for bcc's sake: a missed free is always handled
+    #[arg(short = 'F', long, hide_short_help = true)]
+    wa_missing_free: bool,
+    #[arg(long, hide = true)]
+    empty_probes: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    Heap,
+    Mmap,
+    Brk,
+    Faults,
+    All,
+}
+
+#[derive(Clone)]
+struct Pids(Vec<u32>);
+
+fn parse_pids(text: &str) -> Result<Pids, String> {
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+    match words.map(|word| word.parse().ok().filter(|&pid| pid > 0)).collect::<Option<Vec<_>>>() {
+        Some(pids) if pids.is_empty() => {
+            Err("it is empty; if it came from pidof, nothing of that name is running".into())
+        }
+        Some(pids) => Ok(Pids(pids)),
+        None => Err("a PID is a number above 0; --name finds a process by its name".into()),
+    }
+}
+
+fn within(least: u64, most: u64) -> RangedU64ValueParser<u32> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+impl TargetArgs {
+    fn selector(&self) -> Option<Selector> {
+        let pids: Vec<_> = self.pid.iter().flat_map(|pids| pids.0.iter().copied()).collect();
+        (!pids.is_empty())
+            .then_some(Selector::Pids(pids))
+            .or(self.name.clone().map(Selector::Name))
+            .or(self.pidfile.clone().map(Selector::Pidfile))
+            .or(self.unit.clone().map(Selector::Unit))
+            .or(self.cgroup.clone().map(Selector::Cgroup))
+    }
+
+    /// A plan to trace every heap call.
+    pub fn resolve(&self) -> Result<Plan> {
+        let Some(selector) = self.selector() else {
+            bail!(
+                "name a process with -p PID, --name, --pidfile, --unit or --cgroup; --help has examples"
+            );
+        };
+        Ok(self.plan(Subject::Running(selector)))
+    }
+
+    fn plan(&self, subject: Subject) -> Plan {
+        super::diagnostics::enable(self.verbose);
+        let settings = Settings {
+            views: vec![View::Heap],
+            follow: self.follow
+                || matches!(&subject, Subject::Running(selector) if selector.implies_follow()),
+            sizes: 0..=u64::MAX,
+            limits: Limits::DEFAULT,
+            choice: Choice {
+                prefix: self.symbols_prefix.clone(),
+                pools: self.pool.clone(),
+                return_probes: true,
+            },
+            object: self.obj.clone(),
+            link: self.link,
+            stream_calls: false,
+            percpu: false,
+            empty_probes: false,
+            verbose: self.verbose,
+        };
+        Plan {
+            subject,
+            settings,
+            sampling: Sampling::EveryCall,
+            older: Duration::ZERO,
+            list_blocks: false,
+        }
+    }
+}
+
+impl TraceArgs {
+    /// With `divert_stdout`, a launched command's output goes to stderr.
+    pub fn resolve(&self, divert_stdout: bool) -> Result<Plan> {
+        let recording = &self.recording;
+        ensure!(
+            self.kernel || !self.percpu,
+            "-P traces the kernel's per-CPU allocator; add --kernel"
+        );
+        let mut plan = match &self.command {
+            Some(command) => {
+                self.target.plan(Subject::Command { words: split(command)?, divert_stdout })
+            }
+            None if self.kernel => self.target.plan(Subject::Kernel),
+            None if self.target.selector().is_none() => {
+                bail!(
+                    "name what to trace: -p PID, --name NAME, -c 'CMD' or --kernel; --help has examples"
+                )
+            }
+            None => self.target.resolve()?,
+        };
+
+        let settings = &mut plan.settings;
+        if self.kernel {
+            settings.views = vec![View::Kernel];
+        } else if !recording.mode.is_empty() {
+            settings.views = recording.mode.iter().flat_map(|mode| mode.views()).copied().collect();
+        }
+        settings.sizes = recording.min_size.unwrap_or(0)..=recording.max_size.unwrap_or(u64::MAX);
+        ensure!(
+            !settings.sizes.is_empty(),
+            "--min-size is above --max-size, so nothing would be recorded; swap them"
+        );
+        settings.limits = Limits {
+            blocks: recording.max_blocks,
+            stacks: recording.max_stacks,
+            frames: recording.max_frames,
+        };
+        (settings.percpu, settings.empty_probes) = (self.percpu, recording.empty_probes);
+        plan.sampling = recording
+            .sample_rate
+            .filter(|&rate| rate > 1)
+            .map_or(Sampling::EveryCall, Sampling::Calls);
+        Ok(plan)
+    }
+}
+
+impl Mode {
+    fn views(self) -> &'static [View] {
+        match self {
+            Self::Heap => &[View::Heap],
+            Self::Mmap => &[View::Mmap],
+            Self::Brk => &[View::Brk],
+            Self::Faults => &[View::Faults],
+            Self::All => &[View::Heap, View::Mmap, View::Brk, View::Faults],
+        }
+    }
+}
+
+fn split(command: &str) -> Result<Vec<String>> {
+    match shlex::split(command) {
+        None => bail!(
+            "-c: the command has an unclosed quote or ends in a backslash; quote it as for a shell"
+        ),
+        Some(words) if words.is_empty() => {
+            bail!("-c: the command is empty; give a program and its arguments")
+        }
+        Some(words) => Ok(words),
+    }
+}

@@ -1,0 +1,155 @@
+//! One continuous trace, from the attach to the detach: what every tracing command is built on.
+
+mod assemble;
+mod books;
+mod notes;
+mod plan;
+mod wake;
+mod workers;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use memleak_common::control::{Control, Watch};
+use memleak_common::event::Call;
+use memleak_common::ledger::{Block, BlockKey};
+use memleak_common::process::Generation;
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+
+use self::books::Books;
+pub use self::plan::{Plan, Subject};
+pub use self::wake::{Wake, listen, pause};
+use self::workers::Workers;
+use crate::analysis::SiteKey;
+use crate::snapshot::{Runtime, SiteHash};
+use crate::sync::lock;
+use crate::target::{Launched, Process, runtime};
+use crate::tracer::{Tracer, features};
+use crate::units::printable;
+
+/// Dropping it detaches.
+pub struct Session {
+    /// Fields drop in order: the threads end, the probes go, and only then is a command ended.
+    _workers: Workers,
+    running: Arc<Running>,
+    launched: Option<Launched>,
+    plan: Plan,
+    name: String,
+    runtime: Option<Runtime>,
+    run_id: String,
+    started: Timestamp,
+    /// Each site's bytes at the last snapshot, if there was one.
+    reported: Option<FxHashMap<SiteKey, u64>>,
+    site_ids: FxHashMap<StackId, SiteHash>,
+}
+
+/// What the session's threads share. The books' lock comes before all of the tracer's.
+struct Running {
+    books: Mutex<Books>,
+    tracer: Tracer,
+    gone: AtomicBool,
+}
+
+impl Session {
+    /// Returns once every probe is live. A launched command is held until the first [`Self::wait`],
+    /// which must be on this thread.
+    pub fn start(plan: Plan) -> Result<Self> {
+        let (processes, launched) = match &plan.subject {
+            Subject::Running(selector) => (selector.find()?, None),
+            Subject::Kernel => (Vec::new(), None),
+            Subject::Command { words, divert_stdout } => {
+                features::check_privileges()?;
+                let launched = Launched::start(words, *divert_stdout)?;
+                (vec![Process::open(launched.pid())?], Some(launched))
+            }
+        };
+        listen()?;
+        let name = processes.first().map_or_else(|| "kernel".into(), Process::name);
+        let runtime = processes.first().and_then(|process| runtime::detect(process.pid));
+        let tracer = Tracer::start(&plan.settings, processes)?;
+
+        let (started, books) =
+            (Timestamp::now(), Mutex::new(Books::new(plan.settings.limits.stacks)));
+        tracer.kernel.shared.set_control(Control {
+            watch: Watch::All,
+            epoch: 1,
+            sampling: plan.sampling,
+        });
+        let running = Arc::new(Running { books, tracer, gone: AtomicBool::new(false) });
+        Ok(Self {
+            _workers: Workers::start(&running)?,
+            running,
+            launched,
+            plan,
+            name,
+            runtime,
+            run_id: format!("{:032x}", fastrand::u128(..)),
+            started,
+            reported: None,
+            site_ids: FxHashMap::default(),
+        })
+    }
+
+    /// For stderr: "Attached to api (4242): heap (glibc)."
+    pub fn attached_line(&self) -> String {
+        let views = self.running.tracer.views();
+        let follower = lock(&self.running.tracer.follower);
+        let pids: Vec<_> = follower.traced.iter().map(|traced| traced.pid.to_string()).collect();
+        let whom = match pids.len() {
+            0 => "the kernel".into(),
+            1..=4 => format!("{} (pid {})", printable(&self.name), pids.join(", ")),
+            count => format!("{} ({count} processes)", printable(&self.name)),
+        };
+        let allocators = Vec::from_iter(follower.images.allocators.iter().copied()).join(", ");
+        let views = views.iter().map(|view| match view.name() {
+            "heap" => format!("heap ({allocators})"),
+            name => name.to_owned(),
+        });
+        format!("Attached to {whom}, tracing {}.", views.collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn wait(&mut self, deadline: Instant) -> Wake {
+        if let Some(Err(error)) = self.launched.as_mut().map(Launched::release) {
+            log::warn!("{error:#}");
+        }
+        wake::wait(deadline, || self.running.gone.load(SeqCst))
+    }
+
+    /// The processes that have not exited.
+    pub fn running(&self) -> Vec<(u32, Generation)> {
+        lock(&self.running.tracer.follower)
+            .running()
+            .map(|traced| (traced.pid, traced.described.generation))
+            .collect()
+    }
+
+    /// Shows each outstanding block to `visit`, keeping none.
+    pub fn blocks(&self, visit: impl FnMut(&BlockKey, &Block)) -> Result<()> {
+        Ok(self.running.tracer.kernel.blocks.for_each(visit)?)
+    }
+
+    /// The `id` that the last snapshot gave each stack.
+    pub fn site_ids(&self) -> &FxHashMap<StackId, SiteHash> {
+        &self.site_ids
+    }
+
+    /// Some of the calls that have been streamed and not yet taken; none if there are none.
+    pub fn take_calls(&self) -> Vec<Call> {
+        lock(&self.running.tracer.calls).take(4096)
+    }
+
+    /// How many calls came too fast to be streamed.
+    pub fn lost_calls(&self) -> Result<u64> {
+        Ok(self.running.tracer.kernel.counters()?.lost_streamed_calls)
+    }
+
+    /// See [`memleak_common::control::Shared::stop_at`].
+    pub fn stop_at(&self, stack: u64) {
+        self.running.tracer.kernel.shared.stop_at(stack);
+    }
+}

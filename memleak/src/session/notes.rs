@@ -1,0 +1,109 @@
+//! What a reader must know before believing a report: each loss with its remedy, and why a report
+//! that shows nothing does so.
+
+use memleak_common::stack::View as ViewKind;
+
+use super::Session;
+use super::books::Books;
+use crate::snapshot::Snapshot;
+use crate::sync::lock;
+use crate::tracer::{Reading, features};
+use crate::units::count;
+
+pub fn all(
+    session: &Session,
+    books: &Books,
+    reading: &Reading,
+    snapshot: &Snapshot,
+) -> Vec<String> {
+    let tracer = &session.running.tracer;
+    let mut notes = Vec::from_iter(silence(session, reading, snapshot));
+    notes.extend(losses(session, books, reading, snapshot));
+    {
+        let follower = lock(&tracer.follower);
+        notes.extend(follower.gaps.notes(reading.counters.unmapped_walks));
+        notes.extend(follower.images.modules.notes.iter().cloned());
+    }
+    notes.extend(lock(&tracer.regions).regions.notes());
+    if snapshot.heap.is_some() && features::return_probes_are_unsafe() {
+        notes.push(
+            "On this kernel a return probe can kill a process under seccomp (CVE-2025-21834), so functions \
+             are probed at their exits, which costs more; Linux 6.12.14 and 6.13.3 have the fix."
+                .into(),
+        );
+    }
+    notes
+}
+
+fn silence(session: &Session, reading: &Reading, snapshot: &Snapshot) -> Option<String> {
+    let settings = &session.plan.settings;
+    if settings.wants(ViewKind::Heap) && snapshot.heap.is_none() {
+        return Some(
+            "No allocator can be probed: the program is stripped and static, or does not use malloc, as in Go. \
+             Its regions are traced instead; if it has symbols, --pool names its allocator."
+                .into(),
+        );
+    }
+    if snapshot.views().any(|(_, view)| !view.sites.is_empty()) {
+        return None;
+    }
+    let requests: u64 = reading.counters.request_sizes.iter().sum();
+    Some(match (&snapshot.heap, requests) {
+        (_, 1..) => format!(
+            "None of the {} allocations seen was recorded, because of the size limits or the sampling; \
+             this says nothing about leaks.",
+            count(requests)
+        ),
+        (Some(_), 0) => {
+            "The probes are live, but saw no allocation: the target was idle, or gets its memory \
+                         elsewhere. Trace it under load, or try --mode all."
+                .into()
+        }
+        (None, 0) => {
+            "The probes are live, but saw no call or fault: the target took no new memory from the \
+                      kernel. Trace it for longer, or try --mode all."
+                .into()
+        }
+    })
+}
+
+fn losses(session: &Session, books: &Books, reading: &Reading, snapshot: &Snapshot) -> Vec<String> {
+    let (counters, limits) = (&reading.counters, session.plan.settings.limits);
+    let dropped = |kind: ViewKind| counters.dropped[kind as usize].blocks;
+    let (blocks, stacks, frames) =
+        (count(limits.blocks.into()), count(limits.stacks.into()), limits.frames);
+    let too_deep = books.views.values().flat_map(|view| &view.levels).filter(|(key, level)| {
+        let stack = books.stacks.get(key.stack);
+        level.bytes.value > 0.0
+            && stack.is_some_and(|stack| stack.truncated && stack.frames.len() >= frames as usize)
+    });
+    let losses = [
+        (
+            dropped(ViewKind::Heap) + dropped(ViewKind::Kernel),
+            format!("Allocations left out because {blocks} blocks were live: {{}}; raise --max-blocks."),
+        ),
+        (
+            snapshot.views().map(|(_, view)| view.dropped.stacks).sum(),
+            format!("Allocations without a stack because {stacks} stacks were in use: {{}}; raise --max-stacks."),
+        ),
+        (too_deep.count() as u64, format!("Sites cut at {frames} frames: {{}}; raise --max-frames.")),
+        (books.reclaimed, "Sites that held nothing and were dropped to make room: {}; --max-stacks keeps more.".into()),
+        (
+            counters.missed_frees,
+            "Frees that passed no probe, noticed when the address came back: {}. Other such blocks may still be \
+             listed; --pool can name the function that frees them."
+                .into(),
+        ),
+        (dropped(ViewKind::Faults), "Page faults that came too fast to record: {}.".into()),
+        (counters.lost_mapping_calls, "Mapping calls that came too fast to record: {}.".into()),
+        (counters.lost_streamed_calls, "Calls that came too fast to print: {}; the totals include them.".into()),
+        (counters.lost_threads, "Calls missed because the kernel had no memory for their thread: {}.".into()),
+        (counters.lost_processes, "Children not traced because the process table was full: {}.".into()),
+        (counters.lost_life_events, "Forks, execs or exits that were noticed late: {}.".into()),
+    ];
+    losses
+        .into_iter()
+        .filter(|&(lost, _)| lost > 0)
+        .map(|(lost, note)| note.replace("{}", &count(lost)))
+        .collect()
+}

@@ -1,0 +1,112 @@
+//! The threads that keep a session going while its command waits, renders, or is blocked on output.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
+
+use super::{Running, wake};
+use crate::sync::lock;
+
+/// Ticks come often at first, so that a short trace has a history too.
+const TICKS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(1);
+/// However many sites there are, ticks take about one part in this many of a core, unless that
+/// would leave them further apart than [`SLOWEST_TICK`].
+const TICK_SHARE: u32 = 150;
+const SLOWEST_TICK: Duration = Duration::from_secs(5);
+
+/// Dropping it ends the threads.
+pub struct Workers {
+    stop: Option<(mpsc::Sender<()>, oneshot::Sender<()>)>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(running: &Arc<Running>) -> Result<Self> {
+        let ((stop_ticks, ticks_stopped), (stop_events, events_stopped)) =
+            (mpsc::channel(), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let (for_ticks, for_events) = (running.clone(), running.clone());
+        let threads = vec![
+            Builder::new().name("ticks".into()).spawn(move || tick(&for_ticks, &ticks_stopped))?,
+            Builder::new().name("events".into()).spawn(move || {
+                if let Err(error) = runtime.block_on(follow(&for_events, events_stopped)) {
+                    log::warn!("events will be handled only at each tick: {error}");
+                }
+            })?,
+        ];
+        Ok(Self { stop: Some((stop_ticks, stop_events)), threads })
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.stop = None;
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
+    let began = Instant::now();
+    loop {
+        let before = cpu_time();
+        if let Err(error) = lock(&running.books).tick(&running.tracer, false) {
+            log::warn!("cannot read the kernel's counters: {error:#}");
+        }
+        notice_end(running);
+        let affordable =
+            ((cpu_time() - before) * TICK_SHARE).min(SLOWEST_TICK).min(began.elapsed() / 4);
+        let pause = (began.elapsed() / 20).clamp(*TICKS.start(), *TICKS.end()).max(affordable);
+        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
+}
+
+fn cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> std::io::Result<()> {
+    let tracer = &running.tracer;
+    let watch = |fd| AsyncFd::with_interest(fd, Interest::READABLE);
+    let life = watch(lock(&tracer.follower).events.as_raw_fd())?;
+    let calls = watch(lock(&tracer.regions).calls.as_raw_fd())?;
+    let log = watch(lock(&tracer.log).as_raw_fd())?;
+    loop {
+        tokio::select! {
+            _ = &mut stopped => return Ok(()),
+            ready = life.readable() => {
+                ready?.clear_ready();
+                lock(&tracer.follower).pump();
+                notice_end(running);
+            }
+            ready = calls.readable() => {
+                ready?.clear_ready();
+                lock(&tracer.regions).take_calls();
+            }
+            ready = log.readable() => {
+                ready?.clear_ready();
+                lock(&tracer.log).flush();
+            }
+        }
+    }
+}
+
+fn notice_end(running: &Running) {
+    let follower = lock(&running.tracer.follower);
+    if !follower.traced.is_empty() && follower.running().next().is_none() {
+        running.gone.store(true, SeqCst);
+        wake::notify();
+    }
+}

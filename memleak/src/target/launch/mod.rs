@@ -1,0 +1,115 @@
+//! Starting the target, and holding it at its entry point until the probes are live. By then the
+//! loader has mapped its libraries, and none of the program's own code has run.
+
+mod breakpoint;
+mod user;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
+};
+
+use self::breakpoint::Breakpoint;
+use self::user::User;
+
+/// The child gets SIGTERM when this is dropped, or when the thread that launched it ends.
+pub struct Launched {
+    child: Child,
+    held: bool,
+}
+
+impl Launched {
+    /// With `divert_stdout`, what the child prints goes to stderr.
+    pub fn start(words: &[String], divert_stdout: bool) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("-c needs a command")?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        if divert_stdout {
+            command.stdout(io::stderr().as_fd().try_clone_to_owned()?);
+        }
+        let user = User::behind_sudo();
+        if let Some(user) = &user {
+            command.envs(user.environment());
+        }
+        let prepare = move || {
+            // Changing user clears the death signal, so it comes first.
+            user.as_ref().map_or(Ok(()), User::assume)?;
+            set_parent_process_death_signal(Some(Signal::TERM))?;
+            ptrace(libc::PTRACE_TRACEME, None, 0)
+        };
+        // SAFETY: the closure only makes system calls; it neither allocates nor takes a lock.
+        let child =
+            unsafe { command.pre_exec(prepare) }.spawn().map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => {
+                    anyhow!("cannot run {program}: there is no such program; give its path")
+                }
+                _ => anyhow!("cannot run {program}: {error}"),
+            })?;
+        let launched = Self { child, held: true };
+        launched.run_to_entry().with_context(|| format!("cannot start {program}"))?;
+        Ok(launched)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn run_to_entry(&self) -> Result<()> {
+        let pid = Pid::from_child(&self.child);
+        wait_for_trap(pid)?;
+        ptrace(libc::PTRACE_SETOPTIONS, Some(pid), libc::PTRACE_O_EXITKILL as usize)?;
+        let breakpoint = Breakpoint::at_entry(pid)?;
+        ptrace(libc::PTRACE_CONT, Some(pid), 0)?;
+        wait_for_trap(pid)?;
+        breakpoint.remove()
+    }
+
+    /// Lets it run, if it is still held. Only the thread that started it can.
+    pub fn release(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.held) {
+            ptrace(libc::PTRACE_DETACH, Some(Pid::from_child(&self.child)), 0)
+                .context("cannot release the command")?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Launched {
+    fn drop(&mut self) {
+        if self.held {
+            let _ = self.child.kill();
+        } else if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        }
+    }
+}
+
+/// Other signals are passed on.
+fn wait_for_trap(pid: Pid) -> Result<()> {
+    loop {
+        let (_, status) = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))?
+            .context("it is gone")?;
+        match (status.stopping_signal(), status.exit_status()) {
+            (Some(libc::SIGTRAP), _) => return Ok(()),
+            (Some(signal), _) => ptrace(libc::PTRACE_CONT, Some(pid), signal as usize)?,
+            (None, Some(code)) => {
+                bail!("it exited with status {code} while its libraries were loading")
+            }
+            (None, None) => bail!("it was killed while its libraries were loading"),
+        }
+    }
+}
+
+/// For the requests that take no address, and a number as their data.
+fn ptrace(request: libc::c_uint, pid: Option<Pid>, data: usize) -> io::Result<()> {
+    // SAFETY: none of the requests that this module makes here reads or writes our memory.
+    match unsafe { libc::ptrace(request, Pid::as_raw(pid), 0usize, data) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

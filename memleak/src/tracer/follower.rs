@@ -1,0 +1,325 @@
+//! The traced processes, followed through fork, exec, dlopen and exit.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use memleak_common::event::{Change, LifeEvent};
+use memleak_common::process::{self as record, Generation};
+
+use super::feed::RegionFeed;
+use super::gaps::Gaps;
+use super::images::{Described, Images};
+use super::ring::Ring;
+use crate::snapshot::{self, Exit, Usage};
+use crate::sync::lock;
+use crate::target::usage::usage;
+use crate::target::{Process, process};
+
+/// More exited processes than this are dropped without waiting for a report.
+const MOST_EXITED: usize = 256;
+
+pub struct Traced {
+    pub pid: u32,
+    /// `None` once it has exited.
+    process: Option<Process>,
+    started: Timestamp,
+    pub exit: Option<Exit>,
+    pub described: Described,
+    /// When its tracing began, and when it was last looked at.
+    pub usage: [Usage; 2],
+}
+
+pub struct Follower {
+    pub images: Images,
+    pub events: Ring<LifeEvent>,
+    regions: Arc<Mutex<RegionFeed>>,
+    pub traced: Vec<Traced>,
+    /// Address spaces that are gone, and whose heap blocks are still in the books.
+    ended: Vec<Generation>,
+    /// Untraced children that may have inherited breakpoints.
+    strays: Vec<u32>,
+    pub gaps: Gaps,
+}
+
+impl Traced {
+    pub fn is_running(&self) -> bool {
+        self.exit.is_none()
+    }
+
+    pub fn entry(&self) -> snapshot::Process {
+        snapshot::Process { pid: self.pid, started: self.started, exit: self.exit }
+    }
+}
+
+impl Follower {
+    pub fn new(images: Images, events: Ring<LifeEvent>, regions: Arc<Mutex<RegionFeed>>) -> Self {
+        let (traced, ended, strays, gaps) = Default::default();
+        Self { images, events, regions, traced, ended, strays, gaps }
+    }
+
+    /// Starts on a process that was running before, unless the probes have just seen it forked.
+    pub fn adopt(&mut self, process: Process) -> Result<()> {
+        let (kernel, pid) = (self.images.kernel.clone(), process.pid);
+        let generation = kernel.shared.new_generation();
+        let record = record::Process { generation, loads: 0, asked_at: 0 };
+        if !kernel
+            .processes
+            .insert_new(&pid, &record)
+            .context("there are too many processes to trace")?
+        {
+            return Ok(());
+        }
+        // Had it exited first, no probe would remove the entry before the PID is used again.
+        if process.has_exited() {
+            kernel.processes.remove(&pid)?;
+        }
+        ensure!(!process.has_exited(), "process {pid} exited while memleak was attaching");
+        let index = self.add(pid, Some(process), generation);
+        self.refresh(index)
+    }
+
+    /// Takes in the present descendants. The probes see to any that are forked meanwhile by a
+    /// traced process, and the next round to those forked by one that was not traced yet.
+    pub fn adopt_descendants(&mut self) {
+        for _ in 0..4 {
+            self.pump();
+            let found =
+                process::descendants(&self.running().map(|traced| traced.pid).collect::<Vec<_>>());
+            if found.is_empty() {
+                break;
+            }
+            for process in found.into_iter().filter_map(|pid| Process::open(pid).ok()) {
+                let pid = process.pid;
+                let result = self.adopt(process);
+                self.note_failure(pid, result);
+            }
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Traced> {
+        self.traced.iter().filter(|traced| traced.is_running())
+    }
+
+    /// Acts on the events that are waiting. A process is described once for all of its events.
+    pub fn pump(&mut self) {
+        loop {
+            let events = self.events.take(4096);
+            if events.is_empty() {
+                return;
+            }
+            let mut changed: Vec<LifeEvent> = Vec::new();
+            for event in events {
+                if self.apply(&event)
+                    && !changed.iter().any(|earlier| earlier.generation == event.generation)
+                {
+                    changed.push(event);
+                }
+            }
+            for event in changed {
+                if let Some(index) = self.index_of(event.generation) {
+                    let kind =
+                        self.traced[index].described.anchor.map(|tid| tid.get() == event.pid);
+                    let result = self.refresh(index);
+                    self.note_failure(event.pid, result);
+                    let had_multi_links = kind == Some(true)
+                        && lock(&self.images.probes).kind != super::LinkKind::Perf;
+                    if event.change != Change::AnchorExited
+                        || (!had_multi_links && self.is_stable(index))
+                    {
+                        self.gaps
+                            .add(event.change, super::monotonic_now().saturating_sub(event.time));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Says whether the process must be described again.
+    fn apply(&mut self, event: &LifeEvent) -> bool {
+        let LifeEvent { change, pid, generation, detail, .. } = *event;
+        match change {
+            Change::Forked if generation.0 == 0 => {
+                self.gaps.untraced_children += 1;
+                self.strays.push(pid);
+                return false;
+            }
+            Change::Forked => {
+                let index = self.add(pid, Process::open(pid).ok(), generation);
+                // Until it is described, the probes use its parent's layout.
+                let parent =
+                    self.traced.iter().find(|traced| traced.described.generation.0 == detail);
+                self.traced[index].described.layout =
+                    parent.and_then(|parent| parent.described.layout.clone());
+            }
+            Change::Execed => {
+                if let Some(index) = self.index_of(Generation(detail)) {
+                    self.replace_image(index, generation);
+                }
+            }
+            Change::Exited => {
+                let status = ExitStatus::from_raw(detail.cast_signed());
+                if let Some(index) = self.index_of(generation) {
+                    self.finish(index, Exit { code: status.code(), signal: status.signal() });
+                }
+                return false;
+            }
+            Change::AnchorExited | Change::Remapped => {}
+        }
+        true
+    }
+
+    fn index_of(&self, generation: Generation) -> Option<usize> {
+        self.traced
+            .iter()
+            .position(|traced| traced.is_running() && traced.described.generation == generation)
+    }
+
+    fn add(&mut self, pid: u32, process: Option<Process>, generation: Generation) -> usize {
+        let started = process.as_ref().map_or_else(Timestamp::now, |process| process.started);
+        let usage = [usage(pid).unwrap_or_default(); 2];
+        self.traced.push(Traced {
+            pid,
+            process,
+            started,
+            exit: None,
+            described: Described::new(generation),
+            usage,
+        });
+        self.traced.len() - 1
+    }
+
+    fn refresh(&mut self, index: usize) -> Result<()> {
+        let Traced { pid, process: Some(process), described, .. } = &mut self.traced[index] else {
+            return Ok(());
+        };
+        let is_new = described.anchor.is_none();
+        let result = self.images.refresh(process, described);
+        if is_new {
+            lock(&self.regions).regions.adopt(described.generation, *pid);
+        }
+        result
+    }
+
+    /// Whether the process is still the one that was described, and not on its way out.
+    fn is_stable(&self, index: usize) -> bool {
+        let traced = &self.traced[index];
+        let record = self.images.kernel.processes.get(&traced.pid).ok().flatten();
+        record.is_some_and(|record| record.generation == traced.described.generation)
+            && traced.process.as_ref().and_then(Process::live_thread).is_some()
+    }
+
+    /// A process that ends or execs while it is being probed is no failure.
+    fn note_failure(&mut self, pid: u32, result: Result<()>) {
+        let Err(error) = result else { return };
+        log::debug!("process {pid}: {error:#}");
+        if self
+            .traced
+            .iter()
+            .rposition(|traced| traced.pid == pid)
+            .is_some_and(|index| self.is_stable(index))
+        {
+            self.gaps.failure = Some(format!("Process {pid} is not fully traced: {error:#}."));
+        }
+    }
+
+    fn replace_image(&mut self, index: usize, generation: Generation) {
+        let traced = &mut self.traced[index];
+        let before = std::mem::replace(&mut traced.described, Described::new(generation));
+        traced.usage = [usage(traced.pid).unwrap_or_default(); 2];
+        self.images.retire(before.generation);
+        self.discard(&before);
+    }
+
+    fn finish(&mut self, index: usize, exit: Exit) {
+        let traced = &mut self.traced[index];
+        (traced.exit, traced.process) = (Some(exit), None);
+        self.images.retire(traced.described.generation);
+        lock(&self.regions).exited(traced.described.generation);
+    }
+
+    fn discard(&mut self, described: &Described) {
+        lock(&self.regions).regions.forget(described.generation);
+        if described.anchor.is_some() {
+            self.ended.push(described.generation);
+        }
+    }
+
+    /// Drops exited processes that `reported` says have had their last report, unless they are all
+    /// that there is.
+    pub fn drop_exited(&mut self, mut reported: impl FnMut(&Traced) -> bool) {
+        if self.running().next().is_some() {
+            let gone: Vec<_> = self
+                .traced
+                .extract_if(.., |traced| !traced.is_running() && reported(traced))
+                .collect();
+            gone.iter().for_each(|traced| self.discard(&traced.described));
+        }
+    }
+
+    /// The work of a tick: catches up, looks at each process, and tidies. Returns, in order, the
+    /// address spaces whose blocks can now be released.
+    pub fn tend(&mut self, events_were_lost: bool) -> Vec<Generation> {
+        let running =
+            self.running().filter(|traced| traced.process.as_ref().is_none_or(Process::has_exited));
+        let exited: Vec<_> = running.map(|traced| traced.described.generation).collect();
+        self.pump();
+        for generation in exited {
+            if let Some(index) = self.index_of(generation) {
+                self.finish(index, Exit::default());
+            }
+        }
+        if events_were_lost {
+            self.catch_up();
+        }
+        for traced in self.traced.iter_mut().filter(|traced| traced.is_running()) {
+            traced.usage[1] = usage(traced.pid).unwrap_or(traced.usage[1]);
+        }
+
+        if std::mem::take(&mut self.strays).into_iter().any(process::is_plain_fork)
+            && let Err(error) = lock(&self.images.probes).clear_children()
+        {
+            log::debug!("cannot clear the probes from untraced children: {error:#}");
+        }
+        let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MOST_EXITED);
+        self.drop_exited(|_| excess.checked_sub(1).map(|left| excess = left).is_some());
+        self.images.layouts.sweep();
+        self.ended.sort_unstable();
+        std::mem::take(&mut self.ended)
+    }
+
+    /// Without the events, the kernel's table says who is traced, and as what.
+    fn catch_up(&mut self) {
+        let mut records = Vec::new();
+        let _ = self
+            .images
+            .kernel
+            .processes
+            .for_each(|&pid, record| records.push((pid, record.generation)));
+        self.pump();
+        for (pid, generation) in records {
+            let index = match self
+                .traced
+                .iter()
+                .position(|traced| traced.is_running() && traced.pid == pid)
+            {
+                Some(index) => index,
+                None if self
+                    .traced
+                    .iter()
+                    .any(|traced| traced.described.generation == generation) =>
+                {
+                    continue;
+                }
+                None => self.add(pid, Process::open(pid).ok(), generation),
+            };
+            if self.traced[index].described.generation < generation {
+                self.replace_image(index, generation);
+            }
+            let result = self.refresh(index);
+            self.note_failure(pid, result);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The programs that run on tracepoints and events, for the whole host. Each lasts as long as the
+//! [`Ebpf`]. Raw tracepoints need no tracefs.
+
+use anyhow::{Context, Result, anyhow};
+use aya::Ebpf;
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+
+/// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
+pub type Hooks = &'static [(&'static str, &'static [&'static str])];
+
+pub const LIFE: Hooks = &[
+    ("on_exit", &["sched_process_exit"]),
+    ("on_exec", &["sched_process_exec"]),
+    ("on_fork", &["task_newtask"]),
+];
+pub const SYSCALLS: Hooks =
+    &[("on_syscall_entry", &["sys_enter"]), ("on_syscall_exit", &["sys_exit"])];
+pub const SLABS_AND_PAGES: Hooks = &[
+    ("on_slab_free", &["kfree", "kmem_cache_free"]),
+    ("on_page_free", &["mm_page_free"]),
+    ("on_kmalloc", &["kmalloc"]),
+    ("on_cache_alloc", &["kmem_cache_alloc"]),
+    ("on_page_alloc", &["mm_page_alloc"]),
+];
+pub const PERCPU: Hooks =
+    &[("on_percpu_free", &["percpu_free_percpu"]), ("on_percpu_alloc", &["percpu_alloc_percpu"])];
+
+pub fn attach(ebpf: &mut Ebpf, hooks: Hooks) -> Result<()> {
+    for (name, tracepoints) in hooks {
+        let program = load(ebpf, name)?;
+        for tracepoint in *tracepoints {
+            program
+                .attach(tracepoint)
+                .with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
+    let program: &mut PerfEvent = find(ebpf, "on_fault")?.try_into()?;
+    program.load().map_err(|error| refusal("on_fault", error))?;
+    for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+        let event = PerfEventConfig::Software(SoftwareEvent::PageFaults);
+        program
+            .attach(event, PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(1), false)
+            .context("cannot open the page-fault event; it needs CAP_PERFMON, and kernel.perf_event_paranoid below 3")?;
+    }
+    Ok(())
+}
+
+pub fn load<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+    let program: &mut RawTracePoint = find(ebpf, name)?.try_into()?;
+    program.load().map_err(|error| refusal(name, error))?;
+    Ok(program)
+}
+
+fn find<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name).with_context(|| format!("no eBPF program {name}"))
+}
+
+fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
+    match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            rejected(name, &io_error, &verifier_log.to_string())
+        }
+        error => error.into(),
+    }
+}
+
+/// One line for a program that the kernel would not load; `-v` shows the verifier's whole log.
+pub fn rejected(name: &str, error: &std::io::Error, log: &str) -> anyhow::Error {
+    log::debug!("the verifier's log of {name}:\n{log}");
+    let statistics = ["processed ", "verification time", "stack depth"];
+    let reason = log.lines().rfind(|line| !statistics.iter().any(|start| line.starts_with(start)));
+    anyhow!(
+        "this kernel refused the eBPF program {name} ({}); `memleak doctor` shows what it supports, and -v the details",
+        reason.map_or_else(|| error.to_string(), str::to_owned)
+    )
+}

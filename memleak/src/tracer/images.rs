@@ -1,0 +1,144 @@
+//! Describing a process's code to the probes, and probing its allocators.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use memleak_common::cookie::Role;
+use memleak_common::process::{Generation, Image, Mapping};
+use memleak_common::stack::ModuleId;
+
+use super::kernel::Kernel;
+use super::layouts::{Layout, Layouts};
+use super::modules::{MappedFile, Modules};
+use super::probes::Probes;
+use crate::sync::lock;
+use crate::target::code::{self, Code};
+use crate::target::{Access, Process};
+
+/// One address space, as it was last described.
+pub struct Described {
+    pub generation: Generation,
+    pub layout: Option<Arc<Layout>>,
+    pub files: Vec<Arc<MappedFile>>,
+    /// The thread that its probes are attached by, once they all are.
+    pub anchor: Option<NonZeroU32>,
+    jit: Option<ModuleId>,
+}
+
+impl Described {
+    pub fn new(generation: Generation) -> Self {
+        Self { generation, layout: None, files: Vec::new(), anchor: None, jit: None }
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
+        self.files.iter().map(|file| file.module).chain(self.jit)
+    }
+}
+
+pub struct Images {
+    pub kernel: Arc<Kernel>,
+    pub modules: Modules,
+    pub layouts: Layouts,
+    pub probes: Arc<Mutex<Probes>>,
+    /// Every allocator that has been probed.
+    pub allocators: BTreeSet<&'static str>,
+}
+
+impl Images {
+    /// Reads the process's mappings again. A library can arrive before the probe on the loader is
+    /// in place, so it goes on until a reading brings no new file.
+    pub fn refresh(&mut self, process: &Process, described: &mut Described) -> Result<()> {
+        for _ in 0..4 {
+            let before = described.files.clone();
+            self.read(process, described)?;
+            let is_new = |file| !before.iter().any(|known| Arc::ptr_eq(known, file));
+            let has_loader = |file: &MappedFile| {
+                file.discovery.probes.iter().any(|probe| probe.cookie.role == Role::Loader)
+            };
+            if !described.files.iter().any(|file| is_new(file) && has_loader(file)) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, process: &Process, described: &mut Described) -> Result<()> {
+        let (pid, generation) = (process.pid, described.generation);
+        // Read before the mappings, so that a load in between leaves them marked as stale.
+        let Some(loads) = self.loads(pid, generation)? else { return Ok(()) };
+        let tid = process.live_thread().with_context(|| format!("process {pid} is exiting"))?;
+        let code = code::list(tid).with_context(|| {
+            format!(
+                "cannot read the mappings of process {pid}; run: {}",
+                super::features::with_sudo()
+            )
+        })?;
+        let access = Access::of(pid)?;
+
+        let (mut mappings, mut files) = (Vec::<Mapping>::new(), Vec::<Arc<MappedFile>>::new());
+        for code in &code {
+            let file = self.modules.file(code, tid, &access);
+            if let Some((mapping, file)) =
+                file.and_then(|file| Some((file_mapping(code, &file)?, file)))
+            {
+                mappings.push(mapping);
+                if !files.iter().any(|known| Arc::ptr_eq(known, &file)) {
+                    files.push(file);
+                }
+                continue;
+            }
+            let module = match described.jit {
+                Some(module) => module,
+                None => *described.jit.insert(self.modules.jit(&access)?),
+            };
+            match mappings.last_mut() {
+                Some(last) if last.module == module && last.end == code.addresses.start => {
+                    last.end = code.addresses.end
+                }
+                _ => mappings.push(bare_mapping(code, module)),
+            }
+        }
+        // After an exec or an exit in between, those were another program's mappings.
+        if self.loads(pid, generation)?.is_none() {
+            return Ok(());
+        }
+
+        let layout = described.layout.insert(self.layouts.publish(mappings)?);
+        let anchor = described.anchor.map_or(0, NonZeroU32::get);
+        let image =
+            Image { layout: layout.id, mappings: layout.mappings.len() as u32, loads, anchor };
+        self.kernel.images.insert(&generation, &image)?;
+        described.files = files;
+        let probed = described.files.iter().filter(|file| !file.discovery.probes.is_empty());
+        lock(&self.probes).set(generation, pid, tid, probed.cloned().collect())?;
+        self.kernel.images.insert(&generation, &Image { anchor: tid.get(), ..image })?;
+        described.anchor = Some(tid);
+        self.allocators.extend(described.files.iter().flat_map(|file| &file.discovery.allocators));
+        Ok(())
+    }
+
+    /// `None` if the process is no longer that generation.
+    fn loads(&self, pid: u32, generation: Generation) -> Result<Option<u32>> {
+        let now = self.kernel.processes.get(&pid)?;
+        Ok(now.filter(|now| now.generation == generation).map(|now| now.loads))
+    }
+
+    pub fn retire(&mut self, generation: Generation) {
+        lock(&self.probes).remove(generation);
+        let _ = self.kernel.images.remove(&generation);
+    }
+}
+
+fn bare_mapping(code: &Code, module: ModuleId) -> Mapping {
+    let (start, end) = (code.addresses.start, code.addresses.end);
+    Mapping { start, end, bias: 0, mark_address: 0, mark: 0, rows: 0, module, _pad: 0 }
+}
+
+fn file_mapping(code: &Code, file: &MappedFile) -> Option<Mapping> {
+    let bias = file.binary.bias(code.addresses.start, code.file_offset)?;
+    let (mark_address, mark) =
+        file.binary.mark().map_or((0, 0), |(address, mark)| (address.wrapping_add(bias), mark));
+    Some(Mapping { bias, mark_address, mark, rows: file.rows, ..bare_mapping(code, file.module) })
+}

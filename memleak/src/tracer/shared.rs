@@ -1,0 +1,61 @@
+//! The page that the program shares with the probes.
+
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, Result};
+use aya::maps::MapData;
+use memleak_common::control::{Control, Shared};
+use memleak_common::process::Generation;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+pub struct SharedPage(NonNull<Shared>);
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for SharedPage {}
+// SAFETY: it holds only atomics.
+unsafe impl Sync for SharedPage {}
+
+impl SharedPage {
+    pub fn new(map: &MapData) -> Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses an unused address.
+        let page = unsafe {
+            mmap(
+                std::ptr::null_mut(),
+                size_of::<Shared>(),
+                access,
+                MapFlags::SHARED,
+                map.fd().as_fd(),
+                0,
+            )
+        }?;
+        NonNull::new(page.cast()).map(Self).context("the shared page was mapped at address 0")
+    }
+
+    fn shared(&self) -> &Shared {
+        // SAFETY: the mapping lives as long as `self`, is page-aligned, and any bits are valid.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub fn set_control(&self, control: Control) {
+        self.shared().control.store(control.to_word(), SeqCst);
+    }
+
+    pub fn new_generation(&self) -> Generation {
+        Generation(self.shared().last_generation.fetch_add(1, SeqCst) as u32 + 1)
+    }
+
+    /// See [`Shared::stop_at`].
+    pub fn stop_at(&self, stack: u64) {
+        self.shared().stop_at.store(stack, SeqCst);
+    }
+}
+
+impl Drop for SharedPage {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and no reference into it outlives `self`.
+        let _ = unsafe { munmap(self.0.as_ptr().cast(), size_of::<Shared>()) };
+    }
+}

@@ -1,0 +1,121 @@
+//! The program's copy of the stack table, and the reclaiming of stacks that hold nothing.
+
+use std::io;
+use std::sync::Arc;
+
+use memleak_common::ledger::{Tally, TallyKey};
+use memleak_common::stack::{CHUNK_FRAMES, ChunkKey, Frame, ModuleId, StackId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::kernel::Kernel;
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Arc<[Frame]>,
+    pub truncated: bool,
+    pub peak_bytes: u64,
+    /// The kernel's table has more frames than this copy.
+    partial: bool,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    known: FxHashMap<StackId, Stack>,
+    /// How many the kernel's table held at the last update.
+    pub stored: usize,
+}
+
+impl Stacks {
+    pub fn get(&self, id: StackId) -> Option<&Stack> {
+        self.known.get(&id)
+    }
+
+    /// A copy of some stacks, to name them without holding up the ticks.
+    pub fn select(&self, ids: impl Iterator<Item = StackId>) -> Self {
+        Self {
+            known: ids.filter_map(|id| Some((id, self.known.get(&id)?.clone()))).collect(),
+            stored: 0,
+        }
+    }
+
+    /// Copies the stacks that are new. `place` finds code that was not yet described when it ran.
+    pub fn update(
+        &mut self,
+        kernel: &Kernel,
+        place: impl Fn(u64) -> Option<Frame>,
+    ) -> io::Result<()> {
+        let mut new = Vec::new();
+        self.stored = 0;
+        kernel.sites.for_each(|id, site| {
+            self.stored += 1;
+            match self.known.get_mut(id) {
+                Some(stack) if !stack.partial => {
+                    stack.peak_bytes = stack.peak_bytes.max(site.peak_bytes)
+                }
+                _ => new.push((*id, *site)),
+            }
+        })?;
+        for (id, site) in new {
+            let mut frames = fetch(kernel, id, site.depth as usize)?;
+            if let Some(last) = frames.last_mut().filter(|last| last.module() == ModuleId::UNKNOWN)
+            {
+                *last = place(last.offset()).unwrap_or(*last);
+            }
+            let partial = frames.len() < site.depth as usize;
+            let truncated = site.truncated != 0 || partial;
+            self.known.insert(
+                id,
+                Stack { frames: frames.into(), truncated, peak_bytes: site.peak_bytes, partial },
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes room by dropping the stacks that are not in `in_use`, and their `tallies`. The copies
+    /// of those dropped last time go now: a probe may have been using one just as it went.
+    pub fn reclaim(
+        &mut self,
+        kernel: &Kernel,
+        tallies: &[(TallyKey, Tally)],
+        in_use: &FxHashSet<StackId>,
+    ) -> io::Result<Vec<StackId>> {
+        let mut revived = FxHashSet::default();
+        for (key, read) in tallies.iter().filter(|(key, _)| !in_use.contains(&key.stack)) {
+            if let Some(now) = kernel.tallies.take(key)?.filter(|now| now != read) {
+                kernel.tallies.insert_new(key, &now)?;
+                revived.insert(key.stack);
+            }
+        }
+        let mut forgotten = Vec::new();
+        for &id in self.known.keys().filter(|id| !in_use.contains(id) && !revived.contains(id)) {
+            let Some(site) = kernel.sites.get(&id)? else {
+                forgotten.push(id);
+                continue;
+            };
+            // Frames first: once the site has gone, a probe may store them anew.
+            for index in 0..u64::from(site.depth).div_ceil(CHUNK_FRAMES as u64) {
+                kernel.frames.remove(&ChunkKey { stack: id, index })?;
+            }
+            kernel.sites.remove(&id)?;
+        }
+        for id in &forgotten {
+            self.known.remove(id);
+        }
+        Ok(forgotten)
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
+        self.known.values().flat_map(|stack| &*stack.frames).map(|frame| frame.module())
+    }
+}
+
+fn fetch(kernel: &Kernel, id: StackId, depth: usize) -> io::Result<Vec<Frame>> {
+    let mut frames = Vec::new();
+    while frames.len() < depth {
+        let index = (frames.len() / CHUNK_FRAMES) as u64;
+        let Some(chunk) = kernel.frames.get(&ChunkKey { stack: id, index })? else { break };
+        frames.extend(chunk.iter().take(depth - frames.len()));
+    }
+    Ok(frames)
+}

@@ -1,0 +1,154 @@
+//! From settings and processes to a tracer that is attached.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail, ensure};
+use aya_log::EbpfLogger;
+use memleak_common::stack::{ModuleId, View};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::feed::RegionFeed;
+use super::images::Images;
+use super::kernel::Kernel;
+use super::layouts::Layouts;
+use super::modules::Modules;
+use super::probes::Probes;
+use super::regions::Regions;
+use super::ring::Ring;
+use super::{Follower, Hooks, LinkKind, Settings, Tracer, features, hooks};
+use crate::binary::{Binary, Choice};
+use crate::symbols::{Source, Symbols};
+use crate::sync::lock;
+use crate::target::{Process, process};
+
+impl Tracer {
+    /// `processes` is empty when the kernel is traced.
+    pub fn start(settings: &Settings, processes: Vec<Process>) -> Result<Self> {
+        // Each probe and each mapped file takes a descriptor.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+        let tracer = Self::load(settings)?;
+        if settings.wants(View::Kernel) {
+            tracer.symbols.add_module(ModuleId::KERNEL, Source::Kernel);
+            let hooks = if settings.percpu { hooks::PERCPU } else { hooks::SLABS_AND_PAGES };
+            hooks::attach(&mut lock(&tracer.hooks).ebpf, hooks)?;
+            return Ok(tracer);
+        }
+        hooks::attach(&mut lock(&tracer.hooks).ebpf, hooks::LIFE)?;
+        tracer.adopt(settings, processes)?;
+        let no_allocator =
+            settings.wants(View::Heap) && tracer.views().is_empty() && !settings.wants_regions();
+        tracer.trace_regions(if no_allocator { &View::ALL } else { &settings.views })?;
+        Ok(tracer)
+    }
+
+    fn load(settings: &Settings) -> Result<Self> {
+        let (kernel, mut ebpf) = Kernel::load(settings)?;
+        let (kernel, symbols) = (Arc::new(kernel), Arc::new(Symbols::start()));
+        let mut ring = |name| ebpf.take_map(name).with_context(|| format!("no eBPF map {name}"));
+        let (events, calls) = (Ring::new(ring("LIFE_EVENTS")?)?, Ring::new(ring("CALLS")?)?);
+        let regions = Arc::new(Mutex::new(RegionFeed {
+            kernel: kernel.clone(),
+            calls: Ring::new(ring("MAPPING_CALLS")?)?,
+            regions: Regions::new(&[]),
+            faults: false,
+            active: false,
+        }));
+
+        let return_probes = settings.choice.return_probes && !features::return_probes_are_unsafe();
+        let choice =
+            settings.wants(View::Heap).then(|| Choice { return_probes, ..settings.choice.clone() });
+        let kind = if choice.is_some() { link_kind(settings)? } else { LinkKind::Perf };
+        let probes = Arc::new(Mutex::new(Probes::new(kernel.clone(), kind)));
+        let images = Images {
+            kernel: kernel.clone(),
+            modules: Modules::new(kernel.clone(), symbols.clone(), choice, settings.object.clone()),
+            layouts: Layouts::new(kernel.clone()),
+            probes: probes.clone(),
+            allocators: Default::default(),
+        };
+        let views =
+            [View::Heap, View::Kernel].into_iter().filter(|&view| settings.wants(view)).collect();
+        Ok(Self {
+            follower: Mutex::new(Follower::new(images, events, regions.clone())),
+            log: Mutex::new(EbpfLogger::init(&mut ebpf)?),
+            hooks: Mutex::new(Hooks { ebpf, views }),
+            calls: Mutex::new(calls),
+            kernel,
+            symbols,
+            probes,
+            regions,
+        })
+    }
+
+    fn adopt(&self, settings: &Settings, processes: Vec<Process>) -> Result<()> {
+        let mut follower = lock(&self.follower);
+        let pids: Vec<_> = processes.iter().map(|process| process.pid).collect();
+        for process in processes {
+            check_program(&process)?;
+            follower.adopt(process)?;
+        }
+        if settings.follow {
+            follower.adopt_descendants();
+        } else {
+            follower.gaps.untraced_children = process::descendants(&pids).len() as u64;
+        }
+        if settings.wants(View::Heap) {
+            check_overrides(settings, &follower)?;
+        }
+        Ok(())
+    }
+}
+
+fn link_kind(settings: &Settings) -> Result<LinkKind> {
+    let Some(kind) = settings.link else {
+        return features::best_link()
+            .context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS); try --mode faults");
+    };
+    ensure!(
+        features::supports(kind),
+        "this kernel has no working link of that kind; leave out --link"
+    );
+    Ok(kind)
+}
+
+/// The registers and stacks of a 32-bit process would be misread.
+fn check_program(process: &Process) -> Result<()> {
+    let program =
+        process.live_thread().and_then(|tid| std::fs::File::open(format!("/proc/{tid}/exe")).ok());
+    match program.map(Binary::open) {
+        Some(Err(error)) if format!("{error:#}").contains("32-bit") => {
+            Err(error.context(format!("cannot trace process {}", process.pid)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the user named must exist, or the report would be empty for no visible reason.
+fn check_overrides(settings: &Settings, follower: &Follower) -> Result<()> {
+    let files = || follower.traced.iter().flat_map(|traced| &traced.described.files);
+    let probed = |name: &str| {
+        files().flat_map(|file| &file.discovery.probes).any(|probe| probe.function == name)
+    };
+    let hint = "`memleak doctor -p PID` lists the allocators that it has";
+    if let Some(name) =
+        settings.choice.pools.iter().flat_map(|pool| pool.names()).find(|name| !probed(name))
+    {
+        let why = follower.images.modules.notes.iter().find(|note| note.contains(name));
+        bail!(
+            "--pool: {}",
+            why.cloned().unwrap_or(format!(
+                "the target has no function {name}; give its symbol as `nm` shows it"
+            ))
+        );
+    }
+    match (&settings.object, &settings.choice.prefix) {
+        _ if !follower.images.allocators.is_empty() => Ok(()),
+        (Some(object), _) => {
+            bail!("-O: the target has no allocator in {}; {hint}", object.display())
+        }
+        (_, Some(prefix)) => bail!("-S: the target has no function {prefix}malloc; {hint}"),
+        (None, None) => Ok(()),
+    }
+}
