@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::scan::{self, Books};
+use anyhow::{Result, ensure};
+use memleak_common::stack::View;
+
+use crate::scan;
+use crate::session::{Plan, Session};
 use crate::snapshot::Snapshot;
 use crate::units;
 
@@ -28,13 +32,25 @@ pub struct InspectArgs {
 }
 
 impl InspectArgs {
-    /// Adds what was asked for to the snapshot that `books` has just given. What fails is a note.
-    pub fn apply(&self, books: &impl Books, snapshot: &mut Snapshot) {
-        if self.scan || self.pause.is_some() {
-            scan::holders(books, self.pause, snapshot);
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        ensure!(
+            plan.settings.wants(View::Heap) || !(self.scans() || self.peek),
+            "--scan, --pause and --peek look at a process's heap blocks; trace one with --mode heap"
+        );
+        Ok(())
+    }
+
+    /// Adds what was asked for to the snapshot that `session` has just given. What fails is a note.
+    pub fn apply(&self, session: &Session, snapshot: &mut Snapshot) {
+        if self.scans() {
+            scan::holders(session, self.pause, snapshot);
         }
         if self.peek {
-            scan::peek(books, snapshot);
+            scan::peek(session, snapshot);
         }
+    }
+
+    fn scans(&self) -> bool {
+        self.scan || self.pause.is_some()
     }
 }

@@ -9,6 +9,7 @@ use memleak_common::stack::View;
 
 use super::Outcome;
 use super::ignore::IgnoreArgs;
+use super::inspect::InspectArgs;
 use super::output::OutputArgs;
 use super::trace::TraceArgs;
 use crate::session::{Session, Wake};
@@ -45,11 +46,14 @@ pub struct Args {
     ignore: IgnoreArgs,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    inspect: InspectArgs,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     let (mut output, ignore) = (args.output.resolve()?, args.ignore.resolve()?);
     let mut plan = args.trace.resolve(output.machine_stdout())?;
+    args.inspect.check(&plan)?;
     let has_calls = plan.settings.wants(View::Heap) || plan.settings.wants(View::Kernel);
     ensure!(has_calls || !args.stream, "-t prints heap calls; add heap to --mode");
     (plan.older, plan.list_blocks, plan.settings.stream_calls) =
@@ -73,6 +77,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         };
         let woke = Instant::now();
         let mut snapshot = session.snapshot()?;
+        args.inspect.apply(&session, &mut snapshot);
         ignore.mark(&mut snapshot);
         reports += 1;
         if matches!(wake, Wake::Interrupted | Wake::TargetGone)

@@ -14,32 +14,19 @@ mod registers;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use graph::Node;
-use memleak_common::ledger::Block;
-use memleak_common::stack::StackId;
-use memory::ProcessMemory;
+use memleak_common::process::Generation;
 use naming::Namer;
+pub use peek::peek;
 use process::Scanner;
 use progress::Progress;
 use rustc_hash::FxHashMap;
 
 use crate::render::Stacks;
-use crate::snapshot::{Method, Scan, SiteHash, Snapshot, View};
+use crate::session::Session;
+use crate::snapshot::{Method, Scan, Snapshot, View};
 use crate::units::printable;
-
-/// `--peek` reads blocks of this many sites, the most suspect.
-const PEEKED_SITES: usize = 100;
-
-/// What the tracer knows.
-pub trait Books {
-    /// The traced processes that are still running.
-    fn pids(&self) -> Vec<u32>;
-    /// Visits a process's live heap blocks, each with its address.
-    fn blocks(&self, pid: u32, visit: &mut dyn FnMut(u64, &Block)) -> Result<()>;
-    /// The `id` that the latest snapshot gave a stack.
-    fn site(&self, stack: StackId) -> Option<SiteHash>;
-}
 
 /// What a scan could not know.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,10 +40,10 @@ enum Doubt {
 }
 
 /// Fills in who holds each heap site's blocks. `pause` is how long each process may be held still.
-pub fn holders(books: &impl Books, pause: Option<Duration>, snapshot: &mut Snapshot) {
+pub fn holders(session: &Session, pause: Option<Duration>, snapshot: &mut Snapshot) {
     let Some(view) = &snapshot.heap else { return };
-    let pids = books.pids();
-    if pids.is_empty() {
+    let running = session.running();
+    if running.is_empty() {
         return snapshot.notes.push("There was nothing to scan: the target has exited.".into());
     }
     let stacks = Stacks::new(snapshot);
@@ -66,8 +53,9 @@ pub fn holders(books: &impl Books, pause: Option<Duration>, snapshot: &mut Snaps
     };
     let (progress, mut doubts) = (Progress::new(), Vec::new());
     let (mut findings, mut scanned) = (FxHashMap::default(), false);
-    for pid in pids {
-        let scanner = Scanner { pid, blocks: &|| nodes(books, pid, view), progress: &progress };
+    for (pid, generation) in running {
+        let scanner =
+            Scanner { pid, blocks: &|| nodes(session, generation, view), progress: &progress };
         match scanner.run(pause, &mut doubts) {
             Ok(pass) => {
                 let namer = Namer { pid, areas: &pass.areas, threads: &pass.threads };
@@ -97,57 +85,24 @@ pub fn holders(books: &impl Books, pause: Option<Duration>, snapshot: &mut Snaps
     snapshot.notes.extend(doubts.iter().map(Doubt::note));
 }
 
-/// Adds the first bytes of the oldest blocks of the leading heap sites.
-pub fn peek(books: &impl Books, snapshot: &mut Snapshot) {
-    let Some(view) = &mut snapshot.heap else { return };
-    for pid in books.pids() {
-        if let Err(error) = peek_into(books, pid, view) {
-            snapshot
-                .notes
-                .push(printable(&format!("Process {pid} was not peeked into: {error:#}.")));
-        }
-    }
-}
-
-fn peek_into(books: &impl Books, pid: u32, view: &mut View) -> Result<()> {
-    let leading = &mut view.sites[..];
-    let mut oldest: FxHashMap<_, Vec<_>> =
-        leading.iter().take(PEEKED_SITES).map(|site| (site.id, Vec::new())).collect();
-    books.blocks(pid, &mut |address, block| {
-        if let Some(oldest) = books.site(block.stack).and_then(|site| oldest.get_mut(&site)) {
-            oldest.push((block.born, address, block.size));
-            oldest.sort_unstable();
-            oldest.truncate(peek::BLOCKS_PER_SITE);
-        }
-    })?;
-    let task =
-        layout::task_path(pid, *layout::live_threads(pid)?.first().context("it has exited")?);
-    let allowed = layout::areas(&task)?.into_iter().map(|area| area.range).collect();
-    let memory = ProcessMemory::open(&task, allowed, &|_| ())?;
-    for site in leading {
-        let blocks = oldest.remove(&site.id).unwrap_or_default().into_iter();
-        let blocks = blocks.take(peek::BLOCKS_PER_SITE - site.peeks.len());
-        site.peeks.extend(blocks.map(|(_, address, size)| peek::read(&memory, address, size)));
-    }
-    Ok(())
-}
-
 /// A process's blocks, with their sites as indexes into `view`. One past the last is a new site.
-fn nodes(books: &impl Books, pid: u32, view: &View) -> Result<Vec<Node>> {
+fn nodes(session: &Session, generation: Generation, view: &View) -> Result<Vec<Node>> {
     /// A pool's function may return anything; no address or size in user space is larger.
     const LARGEST: u64 = 1 << 55;
     let indexes: FxHashMap<_, _> = view.sites.iter().map(|site| site.id).zip(0..).collect();
     let mut nodes = Vec::new();
-    books.blocks(pid, &mut |start, block| {
-        let site = books.site(block.stack).and_then(|id| indexes.get(&id).copied());
-        nodes.extend((start < LARGEST && block.size < LARGEST).then_some(Node {
-            start,
-            size: block.size,
-            site: site.unwrap_or(view.sites.len() as u32),
-            weight: block.weight.0,
-            birth: block.born as u32,
-            slack: 0,
-        }));
+    session.blocks(|key, block| {
+        if key.generation == generation && key.address < LARGEST && block.size < LARGEST {
+            let site = session.site_ids().get(&block.stack).and_then(|id| indexes.get(id));
+            nodes.push(Node {
+                start: key.address,
+                size: block.size,
+                site: site.copied().unwrap_or(view.sites.len() as u32),
+                weight: block.weight.0,
+                birth: block.born as u32,
+                slack: 0,
+            });
+        }
     })?;
     Ok(nodes)
 }

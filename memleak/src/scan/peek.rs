@@ -1,18 +1,64 @@
 //! The first bytes of a few surviving blocks.
 
+use anyhow::{Context, Result};
+use memleak_common::process::Generation;
+use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use super::memory::{Memory, WORD};
-use crate::snapshot::{Address, Peek};
+use super::layout;
+use super::memory::{Memory, ProcessMemory, WORD};
+use crate::session::Session;
+use crate::snapshot::{Address, Peek, Site, Snapshot};
 use crate::symbols::hex;
 use crate::units::printable;
 
-pub const BLOCKS_PER_SITE: usize = 3;
+const SITES: usize = 100;
+const BLOCKS_PER_SITE: usize = 3;
 const BYTES: usize = 64;
 /// Shorter runs of printable bytes turn up in any data.
 const MIN_TEXT: usize = 4;
 
-pub fn read(memory: &impl Memory, address: u64, size: u64) -> Peek {
+/// Adds the first bytes of the oldest blocks of the most suspect heap sites.
+pub fn peek(session: &Session, snapshot: &mut Snapshot) {
+    let Some(view) = &mut snapshot.heap else { return };
+    for (pid, generation) in session.running() {
+        if let Err(error) = peek_into(session, pid, generation, &mut view.sites) {
+            snapshot
+                .notes
+                .push(printable(&format!("Process {pid} was not peeked into: {error:#}.")));
+        }
+    }
+}
+
+fn peek_into(
+    session: &Session,
+    pid: u32,
+    generation: Generation,
+    sites: &mut [Site],
+) -> Result<()> {
+    let leading = sites.iter().filter(|site| site.count > 0).take(SITES);
+    let mut oldest: FxHashMap<_, Vec<_>> = leading.map(|site| (site.id, Vec::new())).collect();
+    session.blocks(|key, block| {
+        let site = session.site_ids().get(&block.stack).filter(|_| key.generation == generation);
+        if let Some(oldest) = site.and_then(|site| oldest.get_mut(site)) {
+            oldest.push((block.born, key.address, block.size));
+            oldest.sort_unstable();
+            oldest.truncate(BLOCKS_PER_SITE);
+        }
+    })?;
+    let task =
+        layout::task_path(pid, *layout::live_threads(pid)?.first().context("it has exited")?);
+    let allowed = layout::areas(&task)?.into_iter().map(|area| area.range).collect();
+    let memory = ProcessMemory::open(&task, allowed, &|_| ())?;
+    for site in sites {
+        let blocks = oldest.remove(&site.id).unwrap_or_default().into_iter();
+        let blocks = blocks.take(BLOCKS_PER_SITE - site.peeks.len());
+        site.peeks.extend(blocks.map(|(_, address, size)| read(&memory, address, size)));
+    }
+    Ok(())
+}
+
+fn read(memory: &impl Memory, address: u64, size: u64) -> Peek {
     let skew = address % WORD;
     let words = memory.words::<{ BYTES / WORD as usize + 1 }>(address - skew);
     let bytes = &words.as_bytes()[skew as usize..][..size.min(BYTES as u64) as usize];

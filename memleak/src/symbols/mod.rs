@@ -11,7 +11,7 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use debug_files::{DebugFiles, Detail, hex};
@@ -19,7 +19,9 @@ use memleak_common::stack::{Frame, ModuleId};
 use module::Module;
 pub use module::Source;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use table::{Named, NamedStack};
+pub use table::Named;
+
+use crate::sync::lock;
 
 /// After this long, a report leaves the remaining modules to the next one.
 const MAX_TIME: Duration = Duration::from_secs(60);
@@ -109,9 +111,4 @@ fn notes(modules: &BTreeMap<ModuleId, &Module>) -> Vec<String> {
         ));
     }
     notes
-}
-
-/// A cache is still good after a panic elsewhere.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
