@@ -25,11 +25,11 @@ impl Script {
     }
 }
 
-/// The second names functions that have not been compiled yet. The others keep V8 from leaving a
-/// log in the working directory.
+/// The second names functions that have not been compiled yet. The others send V8's own log to a
+/// temporary file, in place of the working directory.
 const NODE_FLAGS: &[&str] = &[
     "--perf-basic-prof",
     "--interpreted-frames-native-stack",
-    "--logfile=/dev/null",
+    "--logfile=+",
     "--no-logfile-per-isolate",
 ];

@@ -1,4 +1,4 @@
-// A shop's back end with a leak, for `cargo xtask demo`. It serves itself 500 requests a second
+// A shop's back end with a leak, for `cargo xtask demo`. It serves itself a request every 2 ms
 // until its stdin closes. Three things allocate, and only one of them is a bug:
 //   - each request takes some memory and gives it back;
 //   - the page cache is large and always replacing its entries, but bounded;
@@ -76,6 +76,5 @@ int main(void) {
     puts("ready");
     fflush(stdout);
     struct pollfd input = {.fd = 0, .events = POLLIN};
-    while (poll(&input, 1, 10) == 0)
-        for (int i = 0; i < 5; i++) handle_request();
+    while (poll(&input, 1, 2) == 0) handle_request();
 }

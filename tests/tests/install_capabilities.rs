@@ -1,0 +1,121 @@
+//! memleak without root: the capabilities that `docs/install.md` lists are enough, and needed.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use memleak_tests::{Memleak, Process, Program, Target, workspace};
+use tempfile::TempDir;
+
+const SERVICE: u32 = 65534;
+const OPERATOR: u32 = 65533;
+
+const LEAST: [&str; 3] = ["bpf", "perfmon", "sys_ptrace"];
+
+/// Copies of memleak and of a target, where any user can run them.
+struct Host(TempDir);
+
+impl Host {
+    fn with(program: &Program) -> Self {
+        let host = Self(tempfile::tempdir().expect("a temporary folder"));
+        host.add(&workspace::binary(), "memleak");
+        let built = program.build();
+        for file in fs::read_dir(built.parent().expect("a folder")).expect("a program's files") {
+            let file = file.expect("a program's file");
+            host.add(&file.path(), file.file_name());
+        }
+        fs::set_permissions(&host.0, Permissions::from_mode(0o755)).expect("opening the folder");
+        host
+    }
+
+    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn add(&self, source: &Path, name: impl AsRef<Path>) {
+        let copy = self.path(name);
+        // A file that we wrote could still be open in another test's child, and so refuse to run.
+        let copied = Command::new("install").arg(source).arg(copy).status();
+        assert!(copied.expect("running install").success());
+    }
+
+    fn run_as(&self, user: u32, capabilities: &[&str], program: &str) -> Command {
+        let set: String = capabilities.iter().map(|name| format!(",+{name}")).collect();
+        let mut command = Command::new("setpriv");
+        command.args([format!("--reuid={user}"), format!("--regid={user}")]).arg("--clear-groups");
+        command.args([format!("--inh-caps=-all{set}"), format!("--ambient-caps=-all{set}")]);
+        command.arg(self.path(program)).current_dir(&self.0);
+        command
+    }
+
+    fn start_service(&self) -> Target {
+        Target::start(&mut self.run_as(SERVICE, &[], "leak"))
+    }
+
+    fn memleak(&self, user: u32, capabilities: &[&str], target: &Target) -> Command {
+        let mut command = self.run_as(user, capabilities, "memleak");
+        command.args(["--exact", "--format", "json", "-p", &target.pid().to_string(), "3600"]);
+        command
+    }
+}
+
+#[track_caller]
+fn assert_names_a_leak(mut memleak: Command, target: &mut Target) {
+    let mut memleak = Memleak::start(&mut memleak);
+    target.ask("leak 10 100");
+    let report = memleak.finish();
+    assert_eq!(report.heap().through("leak").through("main").totals(), (1000, 10), "{report}");
+}
+
+#[test]
+fn two_trace_ones_own_process() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut target = host.start_service();
+    assert_names_a_leak(host.memleak(SERVICE, &LEAST[..2], &target), &mut target);
+}
+
+#[test]
+fn three_trace_another_users_process() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut target = host.start_service();
+    assert_names_a_leak(host.memleak(OPERATOR, &LEAST, &target), &mut target);
+}
+
+#[test]
+fn the_lack_of_any_of_the_three_is_named() {
+    let host = Host::with(&Program::new("leak.c"));
+    let target = host.start_service();
+    for missing in LEAST {
+        let held: Vec<_> = LEAST.into_iter().filter(|&name| name != missing).collect();
+        let ended = Process::spawn(&mut host.memleak(OPERATOR, &held, &target)).wait();
+        ended.assert_refused(&format!("CAP_{}", missing.to_uppercase()));
+    }
+}
+
+#[test]
+fn two_more_open_a_program_that_was_deleted() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut target = host.start_service();
+    fs::remove_file(host.path("leak")).expect("deleting the program");
+    let held = [&LEAST[..], &["checkpoint_restore", "dac_read_search"]].concat();
+    assert_names_a_leak(host.memleak(OPERATOR, &held, &target), &mut target);
+}
+
+#[test]
+fn two_more_read_the_targets_debug_file() {
+    let split = "objcopy --only-keep-debug $1 $1.debug; objcopy -S --add-gnu-debuglink=$1.debug $1";
+    let host = Host::with(&Program::new("leak.c").then(split));
+    let mut target = host.start_service();
+    let held = [&LEAST[..], &["setuid", "setgid"]].concat();
+    assert_names_a_leak(host.memleak(OPERATOR, &held, &target), &mut target);
+}
+
+#[test]
+fn perf_event_probes_work_with_sys_admin() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut target = host.start_service();
+    let mut memleak = host.memleak(OPERATOR, &[&LEAST[..], &["sys_admin"]].concat(), &target);
+    memleak.args(["--link", "perf"]);
+    assert_names_a_leak(memleak, &mut target);
+}
