@@ -8,6 +8,8 @@ pub mod net;
 mod rank;
 pub mod reconcile;
 mod shape;
+#[cfg(test)]
+mod simulation;
 pub mod sizes;
 mod stats;
 pub mod trend;

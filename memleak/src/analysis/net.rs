@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 use super::level::Netting;
 use super::{Estimate, Level, SiteKey};
 
+/// How many classes beyond those that it was seen to use a site's sizes may lie.
+const REACH: usize = 24;
+
 /// The books of one size class, in blocks.
 #[derive(Clone, Copy, Default)]
 struct Class {
@@ -36,6 +39,11 @@ impl Class {
         }
     }
 
+    /// Older blocks that were freed and that nothing replaced.
+    fn surplus(&self) -> f64 {
+        (self.older_freed - self.held).max(0.0)
+    }
+
     /// How many older blocks the site of `tally` replaced.
     fn replaced_by(&self, tally: &Tally) -> Estimate {
         if self.sites == 1 {
@@ -44,23 +52,99 @@ impl Class {
         let held = new_blocks(tally);
         // A class that shrank stays negative, so that a cache of mixed sizes nets to zero across
         // its classes.
-        let deficit = (self.older_freed - self.held).max(0.0);
+        let deficit = self.surplus().min(2.0 * tally.allocated.count());
         let share = if self.held > 0.0 {
             held / self.held
         } else {
             tally.allocated.count() / self.allocated.max(1.0)
         };
-        Estimate {
-            value: self.older_freed * share,
-            low: (self.older_freed - (self.held - held)).clamp(0.0, held),
-            high: self.older_freed.min(held + deficit),
-        }
+        let low = (self.older_freed - (self.held - held)).clamp(0.0, held);
+        let high = self.older_freed.min(held + deficit);
+        Estimate { value: (self.older_freed * share).max(low).min(high), low, high }
     }
 }
 
 /// Outstanding blocks that did not come from an older one through `realloc`.
 fn new_blocks(tally: &Tally) -> f64 {
     (tally.outstanding().count() - tally.inherited.count()).max(0.0)
+}
+
+/// Frees of older blocks, summed over some classes.
+#[derive(Clone, Copy, Default)]
+struct Frees {
+    all: f64,
+    surplus: f64,
+}
+
+impl Frees {
+    fn plus(self, class: &Class) -> Self {
+        Self { all: self.all + class.older_freed, surplus: self.surplus + class.surplus() }
+    }
+}
+
+/// One site's tallies, added up.
+#[derive(Default)]
+struct Sum {
+    level: Level,
+    netting: Netting,
+    /// The most bytes that it has in doubt in one class.
+    most_doubt: f64,
+    /// How many classes it uses, the lowest and the highest, and the frees in them.
+    classes: usize,
+    lowest: usize,
+    highest: usize,
+    frees: Frees,
+    /// In how many classes it has allocated just once.
+    seen_once: f64,
+}
+
+impl Sum {
+    fn add(&mut self, site: SiteKey, number: usize, class: &Class, tally: &Tally) {
+        let outstanding = tally.outstanding();
+        let gained = outstanding.bytes.saturating_sub(tally.inherited.bytes) as f64;
+        let size = tally.allocated.bytes as f64 / tally.allocated.count().max(1.0);
+        let replaced = class.replaced_by(tally);
+        let level = &mut self.level;
+        level.bytes = Estimate::exact(level.bytes.value + outstanding.bytes as f64);
+        level.count += outstanding.count();
+        level.allocated_bytes += tally.allocated.bytes as f64;
+        level.allocated_count += tally.allocated.count();
+        level.net_bytes.value += gained - replaced.value * size;
+        level.net_bytes.low += gained - replaced.high * size;
+        level.net_bytes.high += gained - replaced.low * size;
+
+        self.netting.floor += gained - class.older_freed * size;
+        let doubt = new_blocks(tally).min(class.older_freed) * size;
+        if doubt > self.most_doubt {
+            self.most_doubt = doubt;
+            self.netting.rival =
+                class.leaders.iter().flatten().map(|leader| leader.1).find(|&other| other != site);
+        }
+        self.lowest = if self.classes == 0 { number } else { self.lowest.min(number) };
+        self.highest = self.highest.max(number);
+        self.classes += 1;
+        self.seen_once += f64::from(tally.allocated.records == 1);
+        self.frees = self.frees.plus(class);
+    }
+
+    /// A site of mixed sizes also replaces blocks of sizes that it has not yet been seen to use,
+    /// about as many as it has sizes seen only once (Good and Turing's estimate). They lie among
+    /// its own sizes or near them. `below[n]` sums the classes under `n`.
+    fn finish(mut self, below: &[Frees]) -> Level {
+        if self.classes > 1 && self.level.count > 1.0 {
+            let reach = ((self.highest - self.lowest).div_ceil(self.classes - 1) * 2).min(REACH);
+            let at = |class: usize| below[class.min(below.len() - 1)];
+            let (from, to) = (at(self.lowest.saturating_sub(reach)), at(self.highest + reach + 1));
+            let most = self.level.count.min(2.0 * self.seen_once);
+            let size = self.level.bytes.value / self.level.count;
+            let bytes = |frees: f64| frees.clamp(0.0, most) * size;
+            let possible = bytes(to.all - from.all - self.frees.all);
+            self.level.net_bytes.value -= bytes(to.surplus - from.surplus - self.frees.surplus);
+            self.level.net_bytes.low -= possible;
+            self.netting.floor -= possible;
+        }
+        Level { netting: Some(self.netting), ..self.level }
+    }
 }
 
 /// The levels of all sites, when every call was seen. `classes` is indexed by size class.
@@ -78,34 +162,16 @@ pub fn levels(tallies: &[(TallyKey, Tally)], classes: &[ClassCounters]) -> Vec<(
             class.add(site_of(key), tally);
         }
     }
-
-    // With each level goes the most bytes that it has in doubt in one class.
-    let mut sites: FxHashMap<SiteKey, (Level, f64)> = FxHashMap::default();
-    sites.reserve(tallies.len());
-    for (key, tally) in tallies {
-        let site = site_of(key);
-        let class = books.get(usize::from(key.class.0)).copied().unwrap_or_default();
-        let outstanding = tally.outstanding();
-        let gained = outstanding.bytes.saturating_sub(tally.inherited.bytes) as f64;
-        let size = tally.allocated.bytes as f64 / tally.allocated.count().max(1.0);
-        let replaced = class.replaced_by(tally);
-
-        let (level, most_doubt) = sites.entry(site).or_default();
-        level.bytes = Estimate::exact(level.bytes.value + outstanding.bytes as f64);
-        level.count += outstanding.count();
-        level.allocated_bytes += tally.allocated.bytes as f64;
-        level.allocated_count += tally.allocated.count();
-        level.net_bytes.value += gained - replaced.value * size;
-        level.net_bytes.low += gained - replaced.high * size;
-        level.net_bytes.high += gained - replaced.low * size;
-        let netting = level.netting.get_or_insert_with(Netting::default);
-        netting.floor += gained - class.older_freed * size;
-        let doubt = new_blocks(tally).min(class.older_freed) * size;
-        if doubt > *most_doubt {
-            *most_doubt = doubt;
-            netting.rival =
-                class.leaders.iter().flatten().map(|leader| leader.1).find(|&other| other != site);
-        }
+    let mut below = vec![Frees::default()];
+    for class in &books {
+        below.push(below[below.len() - 1].plus(class));
     }
-    sites.into_iter().map(|(site, (level, _))| (site, level)).collect()
+
+    let mut sums: FxHashMap<SiteKey, Sum> = FxHashMap::default();
+    for (key, tally) in tallies {
+        let (site, number) = (site_of(key), usize::from(key.class.0));
+        let class = books.get(number).copied().unwrap_or_default();
+        sums.entry(site).or_default().add(site, number, &class, tally);
+    }
+    sums.into_iter().map(|(site, sum)| (site, sum.finish(&below))).collect()
 }

@@ -157,7 +157,9 @@ fn climbs(points: &[Point], end: f64, rules: Rules) -> bool {
 fn follows_on(before: &[Point], tail: &[Point], short: bool) -> bool {
     let Some(high) = before.get(summit(before)) else { return true };
     let just_before = since(before, tail[0].seconds - 2.0 * span(tail));
-    tail[tail.len() - 1].bytes - high.bytes >= gain(tail) / 2.0
+    // A few points rise in a row by chance, unless they outdo the swings before them.
+    (tail.len() >= 8 || gain(tail) > 5.0 * deepest_fall(before))
+        && tail[tail.len() - 1].bytes - high.bytes >= gain(tail) / 2.0
         && (!short || gain(tail) * span(just_before) >= PACE * gain(just_before) * span(tail))
 }
 

@@ -46,7 +46,8 @@ pub fn rate(points: &[Point]) -> Option<Estimate> {
         .array_windows()
         .map(|[a, b]| (b.bytes - a.bytes - mean * (b.seconds - a.seconds)).powi(2))
         .sum();
-    let reach = Z_95 * squares.sqrt() / span;
+    // Few increments understate their own scatter; this allowance is about Student's.
+    let reach = (Z_95 + 5.0 / (points.len() as f64 - 2.0).max(1.0)) * squares.sqrt() / span;
     Some(Estimate {
         value: slope.value,
         low: slope.low.min(slope.value - reach),
@@ -65,4 +66,69 @@ fn kendall_variance(points: &[Point]) -> f64 {
     values.sort_unstable_by(f64::total_cmp);
     let ties: f64 = values.chunk_by(|a, b| a == b).map(|equal| term(equal.len())).sum();
     (term(points.len()) - ties) / 18.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn points(seconds: &[f64], bytes: &[i32]) -> Vec<Point> {
+        std::iter::zip(seconds, bytes)
+            .map(|(&seconds, &bytes)| Point { seconds, bytes: bytes.into() })
+            .collect()
+    }
+
+    /// From SciPy 1.17.1: the slope and its bounds by `theilslopes(y, x)`, and the normal score of the
+    /// p-value of `kendalltau(x, y, method="asymptotic")`.
+    #[test]
+    fn the_statistics_agree_with_scipy() {
+        let cases: [(&[f64], &[i32], [f64; 4]); 3] = [
+            (&[0.0, 1.0, 2.0, 3.0, 4.0], &[0, 10, 25, 28, 41], [10.125, 3.0, 15.0, 2.449489743]),
+            (
+                &[0.0, 0.5, 1.5, 2.0, 4.0, 4.5, 7.0, 8.0, 9.5, 12.0, 13.0, 15.0],
+                &[0, 0, 64, 64, 64, 128, 128, 9000, 192, 256, 256, 320],
+                [21.333333333, 17.066666667, 25.6, 3.623011674],
+            ),
+            (
+                &[
+                    0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.0, 13.0, 14.0,
+                    15.0,
+                ],
+                &[
+                    1122, 834, 1001, 929, 924, 927, 806, 902, 852, 1091, 893, 846, 839, 803, 768,
+                    796,
+                ],
+                [-13.347222222, -21.733333333, -5.076923077, -3.151576182],
+            ),
+        ];
+        for (seconds, bytes, expected) in cases {
+            let points = points(seconds, bytes);
+            let slope = theil_sen(&points).unwrap();
+            let found = [slope.value, slope.low, slope.high, mann_kendall(&points)];
+            let agrees = std::iter::zip(found, expected).all(|(a, b)| (a - b).abs() < 1e-8);
+            assert!(agrees, "{found:?} is not {expected:?}");
+        }
+    }
+
+    #[test]
+    fn one_point_has_no_slope_and_equal_ones_no_order() {
+        assert_eq!(theil_sen(&points(&[1.0], &[5])), None);
+        assert_eq!(mann_kendall(&points(&[1.0, 2.0, 3.0], &[5, 5, 5])), 0.0);
+    }
+
+    #[test]
+    fn the_interval_of_a_running_total_holds_its_true_rate() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let holds = |_: &usize| {
+            let mut bytes = 0.0;
+            let total = (0..20).map(|second| {
+                bytes += rng.f64() * 200.0;
+                Point { seconds: second.into(), bytes }
+            });
+            let rate = rate(&total.collect::<Vec<_>>()).unwrap();
+            (rate.low..=rate.high).contains(&100.0)
+        };
+        let held = (0..400).filter(holds).count();
+        assert!((368..400).contains(&held), "{held} of 400");
+    }
 }

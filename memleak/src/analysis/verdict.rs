@@ -61,17 +61,16 @@ impl Record {
     /// Whether `series` is no more than chance makes of swapping blocks for others of other sizes.
     fn is_swapping_noise(&self, series: &[Point]) -> bool {
         let noise = 3.0 * self.level.bytes.value / self.level.count.max(1.0).sqrt();
-        self.replaced_most() && gain(series) < noise && deepest_fall(series) > gain(series) / 20.0
+        let swaps = self.replaced_most() || self.level.allocated_count > 1.5 * self.level.count;
+        swaps && gain(series) < noise && deepest_fall(series) > gain(series) / 20.0
     }
 
     fn find(&self, rules: Rules) -> Finding<'_> {
-        let of = |series| Finding { shape: shape(series, rules), series };
-        let mut finding = of(&self.net);
+        let mut finding = Finding { shape: shape(&self.net, rules), series: &self.net };
         let pattern = if self.low.is_none() && self.high.is_none() {
             finding.shape.pattern
         } else if self.level.netting.is_some() {
-            let proof = [&self.low, &self.floor].into_iter().map(|series| of(self.or_net(series)));
-            match proof.into_iter().find(|proof| proof.shape.pattern == Pattern::Climbing) {
+            match self.proof(rules) {
                 Some(proof) => {
                     finding = proof;
                     Pattern::Climbing
@@ -84,10 +83,27 @@ impl Record {
         finding.shape.pattern = match pattern {
             Pattern::Climbing if self.level.net_bytes.high < 0.0 => Pattern::Refilling,
             Pattern::Contested | Pattern::Unproven | Pattern::Released => pattern,
-            _ if self.is_swapping_noise(finding.series) => Pattern::Level,
+            _ if self.is_swapping_noise(since(finding.series, finding.shape.since)) => {
+                Pattern::Level
+            }
             _ => pattern,
         };
         finding
+    }
+
+    /// A climb that holds whoever replaced the older blocks.
+    fn proof(&self, rules: Rules) -> Option<Finding<'_>> {
+        let climb = |series| {
+            Some(Finding { shape: shape(series, rules), series })
+                .filter(|finding| finding.shape.pattern == Pattern::Climbing)
+        };
+        let floor = self.or_net(&self.floor);
+        climb(self.or_net(&self.low)).or_else(|| climb(floor)).or_else(|| {
+            // The floor sinks while older blocks are freed, and only then shows the site's growth.
+            let lowest = floor.iter().min_by(|a, b| a.bytes.total_cmp(&b.bytes))?.seconds;
+            (lowest > 0.0 && lowest < self.seconds() * 0.7 && self.level.net_bytes.high > 0.0)
+                .then(|| climb(self.or_net(&self.bytes)).and(climb(since(floor, lowest))))?
+        })
     }
 
     /// The pattern of a site that shares size classes, given that its growth is not proven.
@@ -225,8 +241,8 @@ pub fn judge(
     judgement.pattern = Some(finding.shape.pattern);
     judgement.set_rate(rate.map(|rate| [rate.low, rate.value, rate.high]));
     if judgement.evidence.is_none() {
-        judgement.verdict = finding.shape.pattern.verdict();
-        judgement.evidence = Some(evidence(record, &finding, rate.unwrap_or_default()));
+        let evidence = evidence(record, &finding, rate.unwrap_or_default());
+        judgement.set_pattern(finding.shape.pattern, evidence);
         judgement.set_limit(limit);
     }
     judgement

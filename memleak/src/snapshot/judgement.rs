@@ -79,18 +79,6 @@ pub struct Judgement {
     pub series: Vec<Option<i64>>,
 }
 
-impl Pattern {
-    /// The verdict, given that the pattern was watched for long enough.
-    pub fn verdict(self) -> Verdict {
-        match self {
-            Self::Climbing => Verdict::Growing,
-            Self::Level => Verdict::Stable,
-            Self::Replacing => Verdict::Turnover,
-            _ => Verdict::Undecided,
-        }
-    }
-}
-
 impl Judgement {
     /// Whether it is growing, and nobody has asked to ignore that.
     pub fn is_finding(&self) -> bool {
@@ -125,6 +113,17 @@ impl Judgement {
         let rounded = |rate: f64| (rate * 1e4).round() / 1e4 + 0.0;
         [self.bytes_per_second_low, self.bytes_per_second, self.bytes_per_second_high] =
             rate.map_or([None; 3], |rate| rate.map(|rate| Some(rounded(rate))));
+    }
+
+    /// Sets a pattern that was watched for long enough, with the verdict that follows from it.
+    pub fn set_pattern(&mut self, pattern: Pattern, evidence: String) {
+        self.verdict = match pattern {
+            Pattern::Climbing => Verdict::Growing,
+            Pattern::Level => Verdict::Stable,
+            Pattern::Replacing => Verdict::Turnover,
+            _ => Verdict::Undecided,
+        };
+        (self.pattern, self.evidence) = (Some(pattern), Some(evidence));
     }
 
     /// Sets the time that is left, if the site is growing.

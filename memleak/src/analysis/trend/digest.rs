@@ -106,6 +106,11 @@ impl Sign {
         Self::Contested,
         Self::Unproven,
     ];
+
+    /// Whether the window showed no growth from within, whatever its two ends differ by.
+    pub fn is_fickle(self) -> bool {
+        !matches!(self, Self::Kept | Self::Climbing)
+    }
 }
 
 impl Site {
@@ -131,7 +136,9 @@ impl Site {
         let net = match sign {
             _ if low >= high => value,
             Sign::Kept | Sign::Climbing if !exact && low > 0 => value,
-            Sign::Kept | Sign::Climbing | Sign::Swinging if exact => 0.clamp(low, high),
+            // A site that shares a class may gain alone but never provably loses, so doubt has to
+            // count against it or its swings would add up.
+            _ if exact => low.max(value.min(0)),
             _ => 0,
         };
         // The slope leaves out what came at once with the attach, and is known even if the sum is not.

@@ -9,9 +9,6 @@ use super::lives::{Entry, Life, Service};
 use crate::analysis::matching::{Identity, Match, Matcher};
 use crate::snapshot::ViewKind;
 
-/// With fewer windows, chance alone makes the blocks in use at their ends add up to a climb.
-const WINDOWS_TO_AVERAGE: usize = 12;
-
 /// One view of one service, with its sites matched and numbered.
 pub(super) struct Sites {
     kind: ViewKind,
@@ -90,7 +87,6 @@ impl Sites {
             for (place, entry) in run.iter().enumerate() {
                 let Some(view) = &entry.views[self.kind as usize] else { continue };
                 let seconds = entry.window.seconds - start;
-                let averaged = view.balanced && entries.len() >= WINDOWS_TO_AVERAGE;
                 let mut gain = |row: Row| {
                     let bytes = if run.len() > 1 && row.gain == row.net {
                         let unseen = if was_whole { 0 } else { row.net };
@@ -98,8 +94,8 @@ impl Sites {
                     } else if run.len() > 1 {
                         before.insert(row.site, row.net);
                         row.gain as f64 * seconds / entry.window.seconds
-                    } else if matches!(row.sign, Sign::Swinging | Sign::Replacing) && !averaged {
-                        0.0
+                    } else if row.sign.is_fickle() && !view.balanced {
+                        row.gain.min(0) as f64
                     } else {
                         row.gain as f64
                     };

@@ -4,7 +4,10 @@ mod chart;
 mod digest;
 mod gains;
 mod judge;
+mod ledger;
 mod lives;
+#[cfg(test)]
+pub mod tests;
 
 use std::collections::BTreeMap;
 
