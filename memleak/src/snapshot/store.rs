@@ -30,34 +30,40 @@ const ENDING: &str = ".json.gz";
 /// A draft this old was left by a run that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
-/// The part of a store that holds one service on one host.
-pub struct Shelf {
-    path: PathBuf,
+pub struct Store {
+    root: PathBuf,
+    /// For how long snapshots are kept; for ever if `None`.
+    keep: Option<Duration>,
 }
 
-impl Shelf {
-    /// Makes the directories, and checks that a snapshot could be written.
-    pub fn open(store: &Path, host: &str, service: &str) -> Result<Self> {
-        let shelf = Self { path: store.join(plain_name(host)).join(plain_name(service)) };
-        (shelf.directory().and_then(|_| file::check_replaceable(&shelf.path.join(ENDING))))
-            .with_context(|| format!("cannot write to the store {}", store.display()))?;
-        Ok(shelf)
+impl Store {
+    /// Makes the directory if need be, and checks that it can be written to.
+    pub fn open(root: PathBuf, keep: Option<Duration>) -> Result<Self> {
+        (directory(&root).and_then(|_| file::check_replaceable(&root.join(ENDING))))
+            .with_context(|| format!("cannot write to the store {}", root.display()))?;
+        Ok(Self { root, keep })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The directory of a snapshot's host and service.
+    fn shelf(&self, snapshot: &Snapshot) -> PathBuf {
+        self.root.join(plain_name(&snapshot.host)).join(plain_name(&snapshot.target.name))
     }
 
     /// Adds a snapshot, whole or not at all.
     pub fn put(&self, snapshot: &Snapshot) -> Result<PathBuf> {
+        let shelf = self.shelf(snapshot);
         let run = xxhash_rust::xxh3::xxh3_64(snapshot.run_id.as_bytes()) as u32;
         let path =
-            self.path.join(format!("{}-{run:08x}{ENDING}", snapshot.window.end().strftime(TIME)));
+            shelf.join(format!("{}-{run:08x}{ENDING}", snapshot.window.end().strftime(TIME)));
         let write = || -> io::Result<()> {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
             encoder.write_all(&serde_json::to_vec(snapshot)?)?;
             encoder.write_all(b"\n")?;
-            let directory = self.directory()?;
+            let directory = directory(&shelf)?;
             hand_over(
                 file::replace(&path, &encoder.finish()?, Readers::Owner)?,
                 &fs::fstat(&directory)?,
@@ -66,23 +72,25 @@ impl Shelf {
             let _ = fs::fsync(&directory);
             Ok(())
         };
-        write().with_context(|| format!("cannot write a snapshot to {}", self.path.display()))?;
+        write().with_context(|| format!("cannot write a snapshot to {}", shelf.display()))?;
         Ok(path)
     }
 
-    /// Deletes abandoned drafts, and the snapshots that ended more than `keep` before `now`. A file
-    /// is taken for ours only if both its name and its contents are as [`Self::put`] makes them.
-    pub fn prune(&self, keep: Option<Duration>, now: Timestamp) -> Result<()> {
+    /// Deletes the abandoned drafts and the expired snapshots of one snapshot's service. A file is
+    /// taken for ours only if both its name and its contents are as [`Self::put`] makes them.
+    pub fn prune(&self, service: &Snapshot, now: Timestamp) -> Result<()> {
+        let shelf = self.shelf(service);
         let older =
             |time: Timestamp, age: Duration| now.checked_sub(age).is_ok_and(|then| time < then);
         let prune = || -> io::Result<()> {
-            let directory = self.directory()?;
+            let directory = directory(&shelf)?;
             for entry in Dir::read_from(&directory)? {
                 let entry = entry?;
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
                 let expired = match time_in_name(name) {
                     Some(time) => {
-                        keep.is_some_and(|keep| older(time, keep)) && is_snapshot(&directory, name)
+                        self.keep.is_some_and(|keep| older(time, keep))
+                            && is_snapshot(&directory, name)
                     }
                     None => draft_time(&directory, name).is_some_and(|time| older(time, ABANDONED)),
                 };
@@ -95,19 +103,19 @@ impl Shelf {
             }
             Ok(())
         };
-        prune().with_context(|| format!("cannot delete old snapshots in {}", self.path.display()))
-    }
-
-    /// Opens the directory, making it anew if someone has cleared the store meanwhile.
-    fn directory(&self) -> io::Result<OwnedFd> {
-        make_directories(&self.path)?;
-        let found = file::directory_of(&self.path.join(ENDING))?;
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(fs::openat(found, ".", flags, Mode::empty())?)
+        prune().with_context(|| format!("cannot delete old snapshots in {}", shelf.display()))
     }
 }
 
-/// The end of the window, if this is a name that [`Shelf::put`] gives.
+/// Opens a directory, making it if it is missing: someone may have cleared the store meanwhile.
+fn directory(path: &Path) -> io::Result<OwnedFd> {
+    make_directories(path)?;
+    let found = file::directory_of(&path.join(ENDING))?;
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(fs::openat(found, ".", flags, Mode::empty())?)
+}
+
+/// The end of the window, if this is a name that [`Store::put`] gives.
 pub fn time_in_name(name: &OsStr) -> Option<Timestamp> {
     let (time, run) = name.to_str()?.strip_suffix(ENDING)?.split_once('-')?;
     if run.len() != 8 || !run.bytes().all(|digit| digit.is_ascii_hexdigit()) {
@@ -162,4 +170,59 @@ fn draft_time(directory: &OwnedFd, name: &OsStr) -> Option<Timestamp> {
     u64::from_str_radix(random, 16).ok().filter(|_| random.len() == 16)?;
     Timestamp::from_second(fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok()?.st_mtime)
         .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{copy, write};
+
+    use jiff::SignedDuration;
+
+    use super::*;
+    use crate::snapshot::Window;
+
+    fn snapshot(name: &str, start: Timestamp) -> Snapshot {
+        let mut snapshot =
+            Snapshot { format: FORMAT.into(), host: "web-3".into(), ..Snapshot::default() };
+        (snapshot.target.name, snapshot.window) = (name.into(), Window { start, seconds: 60.0 });
+        snapshot
+    }
+
+    #[test]
+    fn a_name_tells_when_its_window_ended_and_cannot_leave_the_store() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::open(root.path().into(), None).unwrap();
+        for (name, shelf) in [("api", "api"), ("../../x y", "_.._.._x_y"), ("..", "_.."), ("", "_")]
+        {
+            let snapshot = snapshot(name, Timestamp::UNIX_EPOCH);
+            let path = store.put(&snapshot).unwrap();
+            assert_eq!(path.parent().unwrap(), root.path().join("web-3").join(shelf));
+            assert_eq!(time_in_name(path.file_name().unwrap()), Some(snapshot.window.end()));
+        }
+    }
+
+    #[test]
+    fn pruning_takes_only_this_services_expired_snapshots_and_old_drafts() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::open(root.path().into(), Some(Duration::from_secs(86_400))).unwrap();
+        let now = Timestamp::now() + SignedDuration::from_hours(2);
+        let put = |name, hours| {
+            store.put(&snapshot(name, now - SignedDuration::from_hours(hours))).unwrap()
+        };
+        let [expired, fresh, other, impostor] =
+            [put("api", 25), put("api", 23), put("db", 25), put("api", 26)];
+        let [saved, draft] = ["incident.json.gz", ".memleak-0123456789abcdef.tmp"]
+            .map(|name| fresh.with_file_name(name));
+        write(&impostor, "someone else's").unwrap();
+        copy(&expired, &saved).unwrap();
+        write(&draft, "").unwrap();
+
+        store
+            .prune(&snapshot("api", now), Timestamp::now() - SignedDuration::from_hours(2))
+            .unwrap();
+        assert!(draft.exists() && expired.exists());
+        store.prune(&snapshot("api", now), now).unwrap();
+        assert_eq!([expired, draft].map(|path| path.exists()), [false; 2]);
+        assert_eq!([fresh, other, impostor, saved].map(|path| path.exists()), [true; 4]);
+    }
 }
