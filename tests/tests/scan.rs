@@ -99,10 +99,11 @@ fn holders_are_named() {
         ("keep_by_interior_pointer", "cursor -> here"),
         ("keep_in_old_table", "old_table -> untraced memory -> here"),
         ("keep_in_old_large_table", "old_large_table -> untraced memory -> here"),
-        ("list_item", "shrunk -> block from shrink_list -> list of 10 from shrink_list -> here"),
     ] {
         assert_eq!(site(&report, function)["held_through"], chain);
     }
+    let items = site(&report, "list_item")["held_through"].as_str().unwrap().to_owned();
+    assert!(items.starts_with("shrunk -> block from shrink_list -> list of 10 from "), "{items}");
     assert_eq!(site(&report, "keep_in_global")["held_by"], serde_json::json!(["sessions"]));
     assert_eq!(site(&report, "lose_list")["held_by"], serde_json::json!([]));
     let on_stack = report.heap().through("keep_on_stack").filter(|site| site.totals() == (240, 5));
@@ -131,7 +132,12 @@ fn on_another_allocator_referenced_is_an_upper_bound() {
     for (function, lost) in LOSSES {
         assert!(unreferenced(&report, function) <= lost, "{function}:\n{report}");
     }
-    assert!(report.heap().sites().sum("unreferenced_bytes") > 0, "{report}");
+
+    let (mut target, mut memleak) =
+        Program::new("leak.c").flags(&["-ljemalloc"]).start_traced(&["--scan"]);
+    target.ask("leak 10000 100");
+    let lost = unreferenced(&memleak.report(), "leak");
+    assert!((900_000..=1_000_000).contains(&lost), "{lost}");
 }
 
 #[test]

@@ -71,3 +71,16 @@ fn a_symbol_without_a_size_lends_its_name_to_nothing() {
                 objcopy --add-section .gnu_debugdata=$1.debug.xz $1";
     assert_eq!(innermost(&report_of(&plugin().then(SPLIT).then(mini))), ("?", false));
 }
+
+#[test]
+fn a_function_with_a_cold_part_has_lines_and_inlined_calls() {
+    let program = Program::new("cold_part.c")
+        .flags(&["-freorder-blocks-and-partition"])
+        .then("nm $1 | grep -q leak.cold");
+    let (mut target, mut memleak) = program.start_traced(&[]);
+    target.ask("leak");
+    let report = memleak.report();
+    let site = report.heap().through("leak").only();
+    assert_eq!(site.names()[..2], ["checked", "leak"]);
+    assert!(site.frames()[..2].iter().all(|frame| frame["line"].is_u64()), "{report}");
+}

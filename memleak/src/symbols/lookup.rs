@@ -72,8 +72,10 @@ pub fn in_files(tables: &[PathBuf], dwarf: Option<&Path>, offsets: &[u64]) -> Re
     let source = |path: &Path, debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(path) });
     let find = |source: &Source, offset| {
         let found = symbolizer.symbolize_single(source, Input::VirtOffset(offset));
-        // A symbol without a size would lend its name to all the stripped code after it.
-        found.map(|found| found.into_sym().filter(|sym| sym.size.is_some() || sym.offset == 0))
+        // A symbol without a size would lend its name to all the stripped code after it. A
+        // function that DWARF has in several pieces lacks a size too, but has lines.
+        let covers = |sym: &Sym| sym.size.is_some() || sym.offset == 0 || sym.code_info.is_some();
+        found.map(|found| found.into_sym().filter(covers))
     };
     let sources: Vec<_> = tables.iter().map(|path| source(path, false)).collect();
     let dwarf = dwarf.map(|path| source(path, true));

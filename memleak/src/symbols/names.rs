@@ -69,9 +69,9 @@ pub fn stable_function(name: &str) -> &str {
     &name[..found.filter(is_suffix).map(|(at, _)| at).min().unwrap_or(name.len())]
 }
 
-/// A variable's name without the number that tells GCC's function-local statics apart.
+/// A variable's name without an ABI tag, or the number that GCC gives a function's statics.
 pub fn variable(name: &str) -> &str {
-    let name = stable_function(name);
+    let name = stable_function(name.strip_suffix("[abi:cxx11]").unwrap_or(name));
     name.rsplit_once('.')
         .filter(|(_, number)| number.parse::<u32>().is_ok())
         .map_or(name, |split| split.0)
