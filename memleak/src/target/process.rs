@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
@@ -83,20 +83,29 @@ pub fn stat(pid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
-/// The kernel keeps 15 bytes of a name; the executable's supplies the rest.
-pub fn name(pid: u32) -> Option<String> {
-    let short = stat(pid)?.comm;
-    Some(
-        executable_name(pid)
-            .filter(|whole| short.len() == 15 && whole.starts_with(&short))
-            .unwrap_or(short),
-    )
+/// The kernel keeps 15 bytes of a name; one of the others may have the rest.
+fn name(pid: u32) -> Option<String> {
+    let stat = stat(pid)?;
+    let whole = names(&stat)
+        .find(|name| stat.comm.len() == 15 && name.len() > 15 && name.starts_with(&stat.comm));
+    Some(whole.unwrap_or(stat.comm))
 }
 
-pub fn executable_name(pid: u32) -> Option<String> {
-    let path =
-        through_live_thread(pid, |directory| std::fs::read_link(directory.join("exe")).ok())?;
-    Some(path.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+/// What a process goes by, as for `pidof`: the kernel's name, its first word's, its executable's.
+pub fn names(stat: &Stat) -> impl Iterator<Item = String> + use<> {
+    let pid = stat.pid.cast_unsigned();
+    let executable =
+        through_live_thread(pid, |directory| std::fs::read_link(directory.join("exe")).ok());
+    let paths = arguments(pid).into_iter().take(1).map(PathBuf::from).chain(executable);
+    let file_name = |path: PathBuf| {
+        Some(path.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
+    };
+    [stat.comm.clone()].into_iter().chain(paths.filter_map(file_name))
+}
+
+pub fn arguments(pid: u32) -> Vec<String> {
+    let words = read_lossy(Path::new(&format!("/proc/{pid}/cmdline"))).unwrap_or_default();
+    words.split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// Whether the process is a fork that has not run another program since.

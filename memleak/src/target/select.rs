@@ -80,8 +80,7 @@ fn listed(candidates: impl IntoIterator<Item = String>) -> String {
 }
 
 fn command_line(stat: &Stat) -> String {
-    let words = read_lossy(Path::new(&format!("/proc/{}/cmdline", stat.pid))).unwrap_or_default();
-    let line = words.replace('\0', " ");
+    let line = process::arguments(pid(stat)).join(" ");
     if line.trim().is_empty() { stat.comm.clone() } else { line.trim().to_owned() }
 }
 
@@ -91,9 +90,7 @@ fn described(stat: &Stat) -> String {
 
 /// A server and its workers are one match; unrelated processes of one name are ambiguous.
 fn by_name(name: &str) -> Result<Vec<Stat>> {
-    let is_named = |stat: &Stat| {
-        stat.comm == name || process::executable_name(pid(stat)).as_deref() == Some(name)
-    };
+    let is_named = |stat: &Stat| process::names(stat).any(|known| known == name);
     let (found, mut others): (Vec<_>, Vec<_>) = process::all().into_iter().partition(is_named);
     let roots = found.iter().filter(|child| !found.iter().any(|parent| parent.pid == child.ppid));
     match roots.count() {

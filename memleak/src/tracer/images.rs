@@ -1,14 +1,16 @@
 //! Describing a process's code to the probes, and probing its allocators.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use memleak_common::cookie::Role;
 use memleak_common::process::{Generation, Image, Mapping};
 use memleak_common::stack::ModuleId;
 
+use super::features::with_sudo;
 use super::kernel::Kernel;
 use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
@@ -69,13 +71,9 @@ impl Images {
         // Read before the mappings, so that a load in between leaves them marked as stale.
         let Some(loads) = self.loads(pid, generation)? else { return Ok(()) };
         let tid = process.live_thread().with_context(|| format!("process {pid} is exiting"))?;
-        let code = code::list(tid).with_context(|| {
-            format!(
-                "cannot read the mappings of process {pid}; run: {}",
-                super::features::with_sudo()
-            )
-        })?;
-        let access = Access::of(pid)?;
+        let access = Access::of(pid).map_err(|error| explain_denial(error, pid))?;
+        let code = code::list(tid)
+            .with_context(|| format!("cannot read the mappings of process {pid}"))?;
 
         let (mut mappings, mut files) = (Vec::<Mapping>::new(), Vec::<Arc<MappedFile>>::new());
         for code in &code {
@@ -128,6 +126,18 @@ impl Images {
     pub fn retire(&mut self, generation: Generation) {
         lock(&self.probes).remove(generation);
         let _ = self.kernel.images.remove(&generation);
+    }
+}
+
+fn explain_denial(error: anyhow::Error, pid: u32) -> anyhow::Error {
+    match error.root_cause().downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => {
+            anyhow!(
+                "looking into process {pid} needs root (it lacks CAP_SYS_PTRACE); run: {}",
+                with_sudo()
+            )
+        }
+        _ => error,
     }
 }
 

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::fs::File;
+use std::io;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 use aya_obj::Object;
 use memleak_common::cookie::{Cookie, Role};
 
+use super::features::with_sudo;
 use super::kernel::{Kernel, OBJECT};
 use super::sys::{self, LinkKind, Placement};
 use crate::binary::Probe;
@@ -37,34 +39,69 @@ impl Linker {
         Self { kernel, programs: HashMap::new() }
     }
 
-    /// Return probes go in before entry probes, so that no call begins without its end in sight.
+    /// The ends of calls are probed before their starts, so that none begins without its end in sight.
     pub fn link(&mut self, file: &File, anchor: Anchor, probes: &[&Probe]) -> Result<Links> {
-        let program = match self.programs.entry(anchor.kind) {
-            Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(load(&self.kernel, anchor.kind)?),
-        };
         // The held descriptor names the mapped file, whatever has become of its path.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let entries: Vec<_> =
-            probes.iter().map(|probe| (probe.offset, probe.cookie.to_word())).collect();
-        let returns: Vec<_> = probes
-            .iter()
-            .filter(|probe| probe.cookie.return_probe && anchor.kind != LinkKind::Session)
-            .map(|probe| (probe.offset, Cookie { role: Role::Exit, ..probe.cookie }.to_word()))
-            .collect();
-
         let mut links = Vec::new();
-        for (sites, on_return) in [(returns, true), (entries, false)] {
+        for Batch { kind, on_return, sites } in batches(anchor.kind, probes) {
             let at = Placement { path: &path, pid: anchor.tid, on_return };
-            if anchor.kind == LinkKind::Perf {
+            let program = self.program(kind)?;
+            if kind == LinkKind::Perf {
                 for site in sites {
-                    links.push(sys::link_one(program.as_fd(), at, site)?);
+                    links.push(sys::link_one(program, at, site).map_err(explain_denial)?);
                 }
-            } else if !sites.is_empty() {
-                links.push(sys::link_many(program.as_fd(), anchor.kind, at, &sites)?);
+            } else {
+                links.push(sys::link_many(program, kind, at, &sites)?);
             }
         }
         Ok(links)
+    }
+
+    fn program(&mut self, kind: LinkKind) -> Result<BorrowedFd<'_>> {
+        let program: &OwnedFd = match self.programs.entry(kind) {
+            Entry::Occupied(loaded) => loaded.into_mut(),
+            Entry::Vacant(slot) => slot.insert(load(&self.kernel, kind)?),
+        };
+        Ok(program.as_fd())
+    }
+}
+
+/// Probe sites, each a file offset and a cookie, that are attached in one way.
+#[derive(Debug, PartialEq, Eq)]
+struct Batch {
+    kind: LinkKind,
+    on_return: bool,
+    sites: Vec<(u64, u64)>,
+}
+
+/// Only sites that can bear a return probe go into a session. In a process that it is not meant
+/// for, a forked child or another tracer's target, a session skips its program and takes that for
+/// a wish to see the return.
+fn batches(kind: LinkKind, probes: &[&Probe]) -> Vec<Batch> {
+    let sites = |return_probe: bool, role: Option<Role>| {
+        let chosen = probes.iter().filter(|probe| probe.cookie.return_probe == return_probe);
+        let word =
+            |cookie: Cookie| Cookie { role: role.unwrap_or(cookie.role), ..cookie }.to_word();
+        chosen.map(|probe| (probe.offset, word(probe.cookie))).collect::<Vec<_>>()
+    };
+    let (plain, returning) = (sites(false, None), sites(true, None));
+    let batches = match kind {
+        LinkKind::Session => [(LinkKind::Multi, false, plain), (kind, false, returning)],
+        _ => [
+            (kind, true, sites(true, Some(Role::Exit))),
+            (kind, false, [plain, returning].concat()),
+        ],
+    };
+    let batches = batches.into_iter().filter(|(.., sites)| !sites.is_empty());
+    batches.map(|(kind, on_return, sites)| Batch { kind, on_return, sites }).collect()
+}
+
+fn explain_denial(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        anyhow!("perf-event uprobes need root (it lacks CAP_SYS_ADMIN); run: {}", with_sudo())
+    } else {
+        error.into()
     }
 }
 
@@ -123,4 +160,28 @@ fn load(kernel: &Kernel, kind: LinkKind) -> Result<OwnedFd> {
             )
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kind_of_link_can_put_a_return_probe_where_none_may_be() {
+        let probe = |offset, return_probe| Probe {
+            offset,
+            cookie: Cookie { return_probe, ..Cookie::new(Role::Allocate) },
+            function: String::new(),
+        };
+        let (malloc, throwing_new) = (probe(1, true), probe(2, false));
+        for kind in [LinkKind::Perf, LinkKind::Multi, LinkKind::Session] {
+            let batches = batches(kind, &[&malloc, &throwing_new]);
+            let offsets = |wanted: fn(&&Batch) -> bool| {
+                let sites = batches.iter().filter(wanted).flat_map(|batch| &batch.sites);
+                sites.map(|site| site.0).collect::<Vec<_>>()
+            };
+            assert_eq!(offsets(|batch| batch.on_return || batch.kind == LinkKind::Session), [1]);
+            assert_eq!(offsets(|batch| !batch.on_return), [2, 1]);
+        }
+    }
 }

@@ -48,7 +48,10 @@ impl Launched {
                 io::ErrorKind::NotFound => {
                     anyhow!("cannot run {program}: there is no such program; give its path")
                 }
-                _ => anyhow!("cannot run {program}: {error}"),
+                _ if error.raw_os_error() == Some(libc::EPERM) => {
+                anyhow!("cannot run {program}: holding it at its start needs ptrace, which is denied or in use; start it yourself and use -p")
+            }
+            _ => anyhow!("cannot run {program}: {error}"),
             })?;
         let launched = Self { child, held: true };
         launched.run_to_entry().with_context(|| format!("cannot start {program}"))?;
