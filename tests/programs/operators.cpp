@@ -2,6 +2,7 @@
 // Build with -fno-builtin -fno-allocation-dce.
 #include <malloc.h>
 #include <new>
+#include <sys/wait.h>
 
 #include "handshake.h"
 
@@ -56,12 +57,20 @@ FRAME static long run_out_of_memory() {
     return failures + !operator new(too_much, nothrow) + !operator new[](too_much, nothrow);
 }
 
+static long run_out_in_child() {
+    if (fork() == 0) _exit(run_out_of_memory());
+    int status;
+    wait(&status);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
 int main() {
     command c;
     long result;
     for (ready(); result = 0, next_command(&c); answer(result)) {
         if (is(&c, "every_way")) result = every_way();
         else if (is(&c, "run_out")) result = run_out_of_memory();
+        else if (is(&c, "run_out_in_child")) result = run_out_in_child();
         else unknown(&c);
     }
 }

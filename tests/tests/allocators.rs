@@ -67,13 +67,28 @@ fn preloaded_tcmalloc() {
     assert_found_and_bad_alloc_is_caught(preloading(TCMALLOC));
 }
 
+/// Debian's is built as C: its `new` aborts where the others throw, traced or not.
 #[test]
 fn preloaded_mimalloc() {
-    assert_found_and_bad_alloc_is_caught(preloading(MIMALLOC));
+    assert_found(preloading(MIMALLOC));
 }
 
 mod host {
     use super::*;
+
+    /// A probe belongs to the file, so its handler also runs for processes that it is not meant
+    /// for, if they have the breakpoint: from their own tracer, or inherited.
+    #[test]
+    fn bad_alloc_is_caught_beside_another_tracer_and_in_an_unfollowed_child() {
+        let mut targets = [preloading(JEMALLOC), preloading(JEMALLOC)];
+        let mut tracers = [0, 1].map(|index| Memleak::attach(targets[index].pid(), &["--exact"]));
+        for (target, memleak) in targets.iter_mut().zip(&mut tracers) {
+            assert_eq!(target.ask("run_out"), 6);
+            // So that it cannot clean the child first.
+            memleak.pause();
+            assert_eq!(target.ask("run_out_in_child"), 6);
+        }
+    }
 
     fn native_api(allocator: &str) -> Program {
         Program::new("native_api.c").flags(&["-fno-builtin", &format!("-D{allocator}")])
