@@ -230,7 +230,9 @@ impl<'a, M: Memory> Graph<'a, M> {
                     _ => false,
                 };
                 if reach.parents[i] == Reach::UNREACHED && (pointed || assumed) {
-                    reach.roots[i] = reach.roots[i].min(Root::new(class, node.start));
+                    if !pointed {
+                        reach.roots[i] = Root::new(class, node.start);
+                    }
                     reach.parents[i] = i as u32;
                     reach.order.push(i as u32);
                 }
@@ -308,10 +310,10 @@ mod tests {
     #[test]
     fn a_global_is_named_before_a_nearer_stack() {
         let nodes = [block(0x1000, 16), block(0x2000, 16)];
-        let memory = BTreeMap::from([(0x100, 0x2000), (0x900, 0x1008), (0x1000, 0x2000)]);
-        let areas = [(0x100..0x200, Class::Stack), (0x900..0xa00, Class::Global)];
+        let memory = BTreeMap::from([(0x100, 0x2000), (0x9000, 0x1008), (0x1000, 0x2000)]);
+        let areas = [(0x100..0x200, Class::Stack), (0x9000..0xa000, Class::Global)];
         let reach = Graph::read(&memory, &nodes, &areas, MAX_LINKS).reach(|_| true);
-        assert_eq!((reach.root(1), reach.parents[1]), (Some(Root::new(Class::Global, 0x900)), 0));
+        assert_eq!((reach.root(1), reach.parents[1]), (Some(Root::new(Class::Global, 0x9000)), 0));
     }
 
     #[test]
