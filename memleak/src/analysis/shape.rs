@@ -114,6 +114,8 @@ fn is_smooth(points: &[Point]) -> bool {
 
 /// When the longest climb that is still going on began.
 fn climb(points: &[Point], rules: Rules) -> Option<f64> {
+    // Most sites are idle, and this spares them all that follows.
+    points.array_windows().filter(|[a, b]| b.bytes > a.bytes).nth(rules.rises - 1)?;
     let (end, whole) = (points.last()?.seconds, span(points));
     SPANS.into_iter().find_map(|share| {
         let tail = if share == 1.0 { points } else { since(points, end - share * whole) };

@@ -255,7 +255,9 @@ fn evidence(record: &Record, finding: &Finding, rate: Estimate) -> String {
     let (gained, held) = (units::bytes(gain(points)), units::bytes(record.level.bytes.value));
     let peak = finding.series[summit(finding.series)].bytes;
     match finding.shape.pattern {
-        Pattern::Climbing => format!("gained {gained} in {lasted} and is still rising"),
+        Pattern::Climbing => {
+            format!("gained {gained} in {lasted} and is still rising{}", survival(&record.level))
+        }
         Pattern::Replacing if record.replaced_most() => format!(
             "its {held} took the place of older blocks: net {}",
             units::bytes(record.level.net_bytes.value)
@@ -286,5 +288,16 @@ fn evidence(record: &Record, finding: &Finding, rate: Estimate) -> String {
         }
         Pattern::Contested => CONTESTED.into(),
         Pattern::Unproven => UNPROVEN.into(),
+    }
+}
+
+/// How many of a growing site's blocks survive, which tells a missing `free` from a rare path.
+fn survival(level: &Level) -> String {
+    let [kept, all] = [level.count, level.allocated_count].map(|count| count.round() as u64);
+    match kept {
+        // One block that grows is a buffer.
+        ..=1 => String::new(),
+        _ if kept >= all => "; nothing that it allocated was freed".into(),
+        _ => format!("; it keeps {} of the {} it allocated", units::count(kept), units::count(all)),
     }
 }

@@ -18,6 +18,7 @@ use self::schedule::Schedule;
 use self::successor::Finder;
 use super::Outcome;
 use super::ignore::{Ignore, IgnoreArgs};
+use super::inspect::InspectArgs;
 use super::output::{Output, OutputArgs};
 use super::saved::warn;
 use super::trace::TraceArgs;
@@ -58,6 +59,8 @@ pub struct Args {
     output: Option<OutputArgs>,
     #[command(flatten)]
     ignore: IgnoreArgs,
+    #[command(flatten)]
+    inspect: InspectArgs,
 }
 
 struct Recorder {
@@ -66,6 +69,7 @@ struct Recorder {
     output: Option<Output>,
     listener: Option<Listener>,
     ignore: Ignore,
+    inspect: InspectArgs,
     label: Option<String>,
     /// Someone is watching, and wants to know what happens.
     talks: bool,
@@ -78,6 +82,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     );
     let output = args.output.map(OutputArgs::resolve).transpose()?;
     let plan = args.trace.resolve(output.as_ref().is_some_and(Output::machine_stdout))?;
+    args.inspect.check(&plan)?;
     let every = args.every.or(args.listen.map(|_| Duration::from_secs(60)));
     let mut recorder = Recorder {
         schedule: Schedule::new(args.duration, every),
@@ -85,6 +90,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         output,
         listener: args.listen.map(Listener::bind).transpose()?,
         ignore: args.ignore.resolve()?,
+        inspect: args.inspect,
         label: args.label,
         talks: args.trace.target.verbose || io::stderr().is_terminal(),
     };
@@ -155,6 +161,7 @@ impl Recorder {
             let (deadline, is_last) = self.schedule.next_snapshot(Instant::now());
             let wake = progress::show_while(deadline, |until| session.wait(until));
             let mut snapshot = session.snapshot()?;
+            self.inspect.apply(&session, &mut snapshot);
             if let Some(label) = &self.label {
                 snapshot.target.name.clone_from(label);
             }
