@@ -1,6 +1,7 @@
 //! From counters to levels, and from levels over time to a verdict. All of it is pure.
 
 mod diff;
+pub mod estimate;
 mod history;
 mod level;
 mod matching;

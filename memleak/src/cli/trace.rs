@@ -12,6 +12,7 @@ use memleak_common::stack::View;
 use crate::binary::{Choice, Pool};
 use crate::session::{Plan, Subject};
 use crate::target::Selector;
+use crate::tracer::budget::Budget;
 use crate::tracer::{Limits, LinkKind, Settings};
 use crate::units::parse_size;
 
@@ -83,6 +84,12 @@ struct RecordingArgs {
     /// See every call, whatever it costs
     #[arg(long)]
     exact: bool,
+    /// The CPU time that the probes may take, or "off" [default: 3%; off with -c or --exact]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_overhead, conflicts_with = "kernel", allow_hyphen_values = true)]
+    max_overhead: Option<Overhead>,
+    /// Record about one allocation for each SIZE bytes, and every larger one
+    #[arg(long, value_name = "SIZE", value_parser = parse_period, conflicts_with_all = ["exact", "sample_rate"])]
+    sample_bytes: Option<u32>,
     /// Record one call in N
     #[arg(short, long, value_name = "N", value_parser = within(1, 1 << 24), conflicts_with = "exact")]
     sample_rate: Option<u32>,
@@ -131,6 +138,25 @@ fn parse_pids(text: &str) -> Result<Pids, String> {
     }
 }
 
+/// A share of a core; `None` for no limit.
+#[derive(Clone, Copy)]
+struct Overhead(Option<f64>);
+
+const DEFAULT_OVERHEAD: f64 = 0.03;
+
+fn parse_overhead(text: &str) -> Result<Overhead, String> {
+    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+        _ if text == "off" => Ok(Overhead(None)),
+        Ok(percent) if (1e-6..=100.0).contains(&percent) => Ok(Overhead(Some(percent / 100.0))),
+        _ => Err("expected a percentage above 0 and up to 100, such as 3%, or \"off\"".into()),
+    }
+}
+
+fn parse_period(text: &str) -> Result<u32, String> {
+    let bytes = u32::try_from(parse_size(text)?).ok().filter(|bytes| (1..=1 << 30).contains(bytes));
+    bytes.ok_or_else(|| "expected a size from 1 byte to 1G, such as 512K".into())
+}
+
 fn within(least: u64, most: u64) -> RangedU64ValueParser<u32> {
     RangedU64ValueParser::new().range(least..=most)
 }
@@ -176,13 +202,7 @@ impl TargetArgs {
             empty_probes: false,
             verbose: self.verbose,
         };
-        Plan {
-            subject,
-            settings,
-            sampling: Sampling::EveryCall,
-            older: Duration::ZERO,
-            list_blocks: false,
-        }
+        Plan { subject, settings, budget: Budget::EXACT, older: Duration::ZERO, list_blocks: false }
     }
 }
 
@@ -224,11 +244,20 @@ impl TraceArgs {
             frames: recording.max_frames,
         };
         (settings.percpu, settings.empty_probes) = (self.percpu, recording.empty_probes);
-        plan.sampling = recording
-            .sample_rate
-            .filter(|&rate| rate > 1)
-            .map_or(Sampling::EveryCall, Sampling::Calls);
+        let guarded = matches!(plan.subject, Subject::Running(_)) && !recording.exact;
+        plan.budget = recording.budget(guarded.then_some(DEFAULT_OVERHEAD));
         Ok(plan)
+    }
+}
+
+impl RecordingArgs {
+    fn budget(&self, default_overhead: Option<f64>) -> Budget {
+        let by_calls = self.sample_rate.filter(|&rate| rate > 1).map(Sampling::Calls);
+        let by_bytes = self.sample_bytes.filter(|&bytes| bytes > 1).map(Sampling::Bytes);
+        Budget {
+            overhead: self.max_overhead.map_or(default_overhead, |Overhead(given)| given),
+            sampling: by_calls.or(by_bytes).unwrap_or(Sampling::EveryCall),
+        }
     }
 }
 

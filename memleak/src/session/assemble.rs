@@ -4,7 +4,6 @@ use std::collections::BinaryHeap;
 use std::path::Path;
 
 use anyhow::Result;
-use memleak_common::control::Sampling;
 use memleak_common::counters::Counters;
 use memleak_common::process::Generation;
 use memleak_common::stack::{StackId, View as ViewKind};
@@ -44,7 +43,7 @@ impl Session {
                 .map(|traced| (traced.entry(), traced.described.generation))
                 .unzip()
         };
-        let reading = books.tick(&running.tracer, true)?;
+        let reading = books.tick(&running.tracer, &running.governor, true)?;
         let mut snapshot = self.outline(&reading);
         let limit = snapshot.memory.as_ref().and_then(|memory| memory.limit);
 
@@ -144,7 +143,12 @@ impl Session {
         limit: Option<Limit>,
     ) -> View {
         let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
-        let sampled = has_blocks && self.plan.sampling != Sampling::EveryCall;
+        let method = if has_blocks { books.method } else { Method::EveryCall };
+        let estimated = method != Method::EveryCall;
+        let resident = match kind {
+            ViewKind::Mmap => lock(&self.running.tracer.regions).regions.resident(),
+            _ => FxHashMap::default(),
+        };
         let site = |&(key, level): &(SiteKey, Level)| {
             let bytes = whole(level.bytes.value);
             let before =
@@ -152,15 +156,16 @@ impl Session {
             Site {
                 backing: key.backing,
                 bytes,
+                resident_bytes: resident.get(&key).copied(),
                 count: whole(level.count),
-                bytes_low: sampled.then(|| whole(level.bytes.low)),
-                bytes_high: sampled.then(|| whole(level.bytes.high)),
+                bytes_low: estimated.then(|| whole(level.bytes.low)),
+                bytes_high: estimated.then(|| whole(level.bytes.high)),
                 allocated_bytes: Some(whole(level.allocated_bytes)),
                 allocated_count: Some(whole(level.allocated_count)),
                 peak_bytes: books
                     .stacks
                     .get(key.stack)
-                    .filter(|_| has_blocks)
+                    .filter(|_| has_blocks && method < Method::Bursts)
                     .map(|stack| stack.peak_bytes.max(bytes)),
                 delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
                 judgement: view_books.history.judge(key, limit),
@@ -178,14 +183,15 @@ impl Session {
             lock(&self.running.tracer.regions).regions.exact(kind)
         };
         View {
-            exact: sound && !sampled && dropped.blocks == 0,
-            method: if sampled { Method::Sampled } else { Method::EveryCall },
-            coverage: 1.0,
+            exact: sound && !estimated && dropped.blocks == 0,
+            method,
+            coverage: if has_blocks { books.coverage } else { 1.0 },
+            cost: (kind == ViewKind::Heap).then(|| self.running.governor.cost()).flatten(),
             dropped,
             bytes: total(|site| Some(site.bytes)),
             count: total(|site| Some(site.count)),
-            bytes_low: sampled.then(|| total(|site| site.bytes_low)),
-            bytes_high: sampled.then(|| total(|site| site.bytes_high)),
+            bytes_low: estimated.then(|| total(|site| site.bytes_low)),
+            bytes_high: estimated.then(|| total(|site| site.bytes_high)),
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
             allocated_count: Some(total(|site| site.allocated_count)),
             timeline: Some(view_books.history.timeline()),

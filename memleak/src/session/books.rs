@@ -7,9 +7,12 @@ use anyhow::Result;
 use memleak_common::stack::{StackId, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Plan;
+use crate::analysis::estimate::Estimator;
 use crate::analysis::{History, Level, SiteKey, net};
-use crate::snapshot::Usage;
+use crate::snapshot::{Method, Usage};
 use crate::sync::lock;
+use crate::tracer::budget::{Governor, Status};
 use crate::tracer::{Reading, Stacks, Tracer};
 
 /// Stacks are reclaimed when this many modules have been added since they last were.
@@ -28,6 +31,11 @@ pub struct Books {
     pub stacks: Stacks,
     /// How many stacks have been dropped to make room.
     pub reclaimed: u64,
+    /// How the heap or the kernel has been traced, and the share of its allocations recorded.
+    pub method: Method,
+    pub coverage: f64,
+    /// `None` if every call is sure to be seen.
+    estimator: Option<Estimator>,
     most_stacks: usize,
     modules_kept: usize,
     lost_life_events: u64,
@@ -36,24 +44,29 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn new(most_stacks: u32) -> Self {
-        let (views, stacks, reclaimed, modules_kept, lost_life_events, activity) =
-            Default::default();
-        let (began, most_stacks) = (Instant::now(), most_stacks as usize);
+    pub fn new(plan: &Plan) -> Self {
         Self {
-            began,
-            views,
-            stacks,
-            reclaimed,
-            most_stacks,
-            modules_kept,
-            lost_life_events,
-            activity,
+            began: Instant::now(),
+            views: BTreeMap::new(),
+            stacks: Stacks::default(),
+            reclaimed: 0,
+            method: Method::EveryCall,
+            coverage: 1.0,
+            estimator: (!plan.budget.is_exact()).then(Estimator::default),
+            most_stacks: plan.settings.limits.stacks as usize,
+            modules_kept: 0,
+            lost_life_events: 0,
+            activity: FxHashMap::default(),
         }
     }
 
     /// For a report it is `thorough`, whatever that costs.
-    pub fn tick(&mut self, tracer: &Tracer, thorough: bool) -> Result<Reading> {
+    pub fn tick(
+        &mut self,
+        tracer: &Tracer,
+        governor: &Governor,
+        thorough: bool,
+    ) -> Result<Reading> {
         let lost = tracer.kernel.counters()?.lost_life_events;
         let (ended, usage) = {
             let mut follower = lock(&tracer.follower);
@@ -65,12 +78,16 @@ impl Books {
         }
 
         let anonymous = usage.map(|usage| usage.anonymous_bytes + usage.swap_bytes);
-        let reading = Reading::take(&tracer.kernel, self.began.elapsed().as_secs_f64(), anonymous)?;
+        let (reading, status) = governor.between_bursts(|| {
+            Reading::take(&tracer.kernel, self.began.elapsed().as_secs_f64(), anonymous)
+        });
+        let reading = reading?;
+        let mut blocks = self.block_levels(&reading, status);
         lock(&tracer.regions).refresh(thorough);
         for view in tracer.views() {
             let books = self.views.entry(view).or_default();
             books.levels = match view {
-                View::Heap | View::Kernel => net::levels(&reading.tallies, &reading.classes),
+                View::Heap | View::Kernel => std::mem::take(&mut blocks),
                 _ => lock(&tracer.regions).regions.levels(view),
             };
             books.history.push(
@@ -84,6 +101,19 @@ impl Books {
             self.reclaim(tracer, &reading)?;
         }
         Ok(reading)
+    }
+
+    fn block_levels(&mut self, reading: &Reading, status: Status) -> Vec<(SiteKey, Level)> {
+        self.method = status.method;
+        if let Some(estimator) = &mut self.estimator {
+            estimator.update(reading, status.exposure);
+            if status.method != Method::EveryCall {
+                let estimates = estimator.estimates();
+                self.coverage = estimates.coverage;
+                return estimates.levels;
+            }
+        }
+        net::levels(&reading.tallies, &reading.classes)
     }
 
     pub fn update_stacks(&mut self, tracer: &Tracer) -> Result<()> {

@@ -14,7 +14,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use memleak_common::control::{Control, Watch};
 use memleak_common::event::Call;
 use memleak_common::ledger::{Block, BlockKey};
 use memleak_common::process::Generation;
@@ -29,6 +28,7 @@ use crate::analysis::SiteKey;
 use crate::snapshot::{Runtime, SiteHash};
 use crate::sync::lock;
 use crate::target::{Launched, Process, runtime};
+use crate::tracer::budget::Governor;
 use crate::tracer::{Tracer, features};
 use crate::units::printable;
 
@@ -51,7 +51,8 @@ pub struct Session {
 /// What the session's threads share. The books' lock comes before all of the tracer's.
 struct Running {
     books: Mutex<Books>,
-    tracer: Tracer,
+    governor: Governor,
+    tracer: Arc<Tracer>,
     gone: AtomicBool,
 }
 
@@ -71,16 +72,11 @@ impl Session {
         listen()?;
         let name = processes.first().map_or_else(|| "kernel".into(), Process::name);
         let runtime = processes.first().and_then(|process| runtime::detect(process.pid));
-        let tracer = Tracer::start(&plan.settings, processes)?;
+        let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
 
-        let (started, books) =
-            (Timestamp::now(), Mutex::new(Books::new(plan.settings.limits.stacks)));
-        tracer.kernel.shared.set_control(Control {
-            watch: Watch::All,
-            epoch: 1,
-            sampling: plan.sampling,
-        });
-        let running = Arc::new(Running { books, tracer, gone: AtomicBool::new(false) });
+        let (started, books) = (Timestamp::now(), Mutex::new(Books::new(&plan)));
+        let governor = Governor::start(tracer.clone(), plan.budget)?;
+        let running = Arc::new(Running { books, governor, tracer, gone: AtomicBool::new(false) });
         Ok(Self {
             _workers: Workers::start(&running)?,
             running,

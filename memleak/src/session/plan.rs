@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use memleak_common::control::Sampling;
-
 use crate::target::Selector;
 use crate::tracer::Settings;
+use crate::tracer::budget::Budget;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub subject: Subject,
     pub settings: Settings,
-    pub sampling: Sampling,
+    pub budget: Budget,
     /// Blocks younger than this are counted apart, for text to hide.
     pub older: Duration,
     /// List each site's blocks.

@@ -60,7 +60,7 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     let began = Instant::now();
     loop {
         let before = cpu_time();
-        if let Err(error) = lock(&running.books).tick(&running.tracer, false) {
+        if let Err(error) = lock(&running.books).tick(&running.tracer, &running.governor, false) {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
         notice_end(running);

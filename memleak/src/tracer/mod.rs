@@ -1,6 +1,7 @@
 //! The kernel side, as the program drives it: loading, probing, following, and reading the maps.
 
 mod btf;
+pub mod budget;
 pub mod features;
 mod feed;
 mod follower;

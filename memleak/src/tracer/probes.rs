@@ -23,6 +23,7 @@ pub struct Probes {
 }
 
 struct Attached {
+    pid: u32,
     anchor: Anchor,
     files: Vec<Arc<MappedFile>>,
     groups: Vec<Group>,
@@ -56,6 +57,7 @@ impl Probes {
         let anchor =
             Anchor { tid, kind: if tid.get() == pid { self.kind } else { LinkKind::Perf } };
         let process = self.processes.entry(generation).or_insert(Attached {
+            pid,
             anchor,
             files: Vec::new(),
             groups: Vec::new(),
@@ -75,17 +77,22 @@ impl Probes {
         }
     }
 
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.values().map(|process| process.pid)
+    }
+
     /// Takes the probes of exactly these slots out of every process, and puts all others in. A
     /// process that cannot be probed again is ending or changing, which its own events will tell.
     pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) {
         self.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
+        let mut obsolete = Links::new();
         for process in self.processes.values_mut() {
-            let obsolete = process.take_links(|group| !group.slots.is_disjoint(&self.closed));
+            obsolete.extend(process.take_links(|group| !group.slots.is_disjoint(&self.closed)));
             if let Err(error) = process.link_missing(&mut self.linker, &self.closed) {
                 log::debug!("{error:#}");
             }
-            linker::close(obsolete);
         }
+        linker::close(obsolete);
     }
 
     /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping

@@ -11,8 +11,8 @@ mod peers;
 mod reports;
 mod samples;
 mod sampling;
-mod servers;
 mod scan;
+mod servers;
 mod table;
 
 use std::os::unix::process::CommandExt;

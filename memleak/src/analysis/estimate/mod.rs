@@ -1,0 +1,253 @@
+//! Levels for a trace that did not see every call: scaled up, and with honest intervals.
+//!
+//! Three kinds of evidence say whether a site's blocks are piling up: what became of those that
+//! were recorded ([`survivors`]), the allocations less the frees in their size class ([`balance`]),
+//! and the growth of the target's anonymous memory. A site's net growth has a low bound above zero
+//! only if the second or the third bears the first out.
+
+mod balance;
+mod exposure;
+mod scaled;
+mod survivors;
+#[cfg(test)]
+mod tests;
+
+use memleak_common::class::SizeClass;
+use memleak_common::ledger::TallyKey;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::balance::{Balance, Shares};
+pub use self::exposure::Exposure;
+use self::scaled::Scaled;
+use self::survivors::{Gain, Scale, Stock, Survivors};
+use super::{Estimate, Level, SiteKey};
+use crate::tracer::Reading;
+
+/// What an allocator usually adds to a request.
+const PADDING: f64 = 12.0;
+/// Less growth of anonymous memory than this is too coarse to check anything against.
+const TELLING_GROWTH: f64 = 64.0 * 1024.0;
+/// A block of up to a page is resident, since the allocator writes beside it.
+const PAGE: f64 = 4096.0;
+
+/// `part / whole`, and 0 if there is no whole.
+pub fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+/// Follows one view. It must be given every reading from the attach on, exact or not.
+#[derive(Default)]
+pub struct Estimator {
+    survivors: FxHashMap<TallyKey, Survivors>,
+    /// By size class.
+    balances: Vec<Balance>,
+    /// Frees whose class never became known.
+    unclassed: (f64, Scaled),
+    exposure: Exposure,
+    /// At the first reading and at the last.
+    anonymous_bytes: Option<(f64, f64)>,
+}
+
+pub struct Estimates {
+    pub levels: Vec<(SiteKey, Level)>,
+    /// The share of allocations that were recorded.
+    pub coverage: f64,
+}
+
+/// One site's blocks of one class, at one pace.
+struct Part<'a> {
+    key: TallyKey,
+    survivors: &'a Survivors,
+    stock: Stock,
+    surely_alive: f64,
+    net: Estimate,
+    replaces: bool,
+}
+
+impl Part<'_> {
+    fn footprint(&self) -> f64 {
+        self.net.value * (self.survivors.size() + PADDING)
+    }
+
+    /// The share of its blocks that is growth, if up to `bytes` of its footprint are a mistake.
+    fn share_beyond(&self, bytes: f64) -> f64 {
+        let Stock { likely, possible, possible_low, .. } = self.stock;
+        if self.replaces || likely.min(possible_low) <= possible / 2.0 {
+            return 0.0;
+        }
+        ratio((self.footprint() - bytes).max(0.0), self.footprint()) * self.net.value / possible
+    }
+}
+
+impl Estimator {
+    /// `reading` holds this view's tallies, and was taken between bursts, together with `exposure`.
+    pub fn update(&mut self, reading: &Reading, exposure: Exposure) {
+        let last = std::mem::replace(&mut self.exposure, exposure);
+        let stretch =
+            ratio(exposure.represented_cpu - last.represented_cpu, exposure.calls - last.calls);
+        let gap = exposure.blind_seconds > last.blind_seconds;
+
+        let mut gains = vec![Gain::default(); SizeClass::COUNT as usize];
+        for (key, tally) in &reading.tallies {
+            let survivors = self.survivors.entry(*key).or_default();
+            gains[usize::from(key.class.0)].0 += survivors.update(tally, stretch, gap).0;
+        }
+        if self.survivors.len() > reading.tallies.len() {
+            let present: FxHashSet<_> = reading.tallies.iter().map(|(key, _)| key).collect();
+            self.survivors.retain(|key, _| present.contains(key));
+        }
+        self.balances.resize(gains.len(), Balance::default());
+        for ((balance, gain), counters) in self.balances.iter_mut().zip(gains).zip(&reading.classes)
+        {
+            balance.update(gain, counters, stretch);
+        }
+
+        let counters = &reading.counters;
+        let unclassed = counters.unclassed_frees.saturating_sub(counters.late_classed_frees) as f64;
+        self.unclassed.1.add(unclassed - self.unclassed.0, 0.0, stretch);
+        self.unclassed.0 = unclassed;
+        if let Some(bytes) = reading.anonymous_bytes {
+            let first = self.anonymous_bytes.map_or(bytes as f64, |(first, _)| first);
+            self.anonymous_bytes = Some((first, bytes as f64));
+        }
+    }
+
+    pub fn estimates(&self) -> Estimates {
+        let pace = self.pace();
+        let least = self.parts(self.exposure.clock_pace, self.exposure.pace.high);
+        let best = self.parts(pace, pace);
+        let most = self.parts(self.exposure.pace.high, self.exposure.pace.low);
+        let explicable = self.explicable_otherwise(&best);
+
+        let mut levels = FxHashMap::<SiteKey, Level>::default();
+        let (mut records, mut stand_for) = (0.0, 0.0);
+        for ((least, best), most) in least.iter().zip(&best).zip(&most) {
+            let survivors = best.survivors;
+            let level = levels.entry(SiteKey { stack: best.key.stack, backing: None }).or_default();
+            let mut net =
+                Estimate { value: best.net.value, low: least.net.low, high: most.net.high };
+            net.low = net.low.max(least.stock.possible_low * best.share_beyond(explicable));
+            let alive = Estimate {
+                value: best.stock.likely.max(net.value),
+                low: least.surely_alive.max(net.low),
+                high: most.stock.possible_high,
+            };
+            add(&mut level.bytes, self.resident(alive, survivors.size()));
+            add(&mut level.net_bytes, self.resident(net, survivors.size()));
+            let regrown = survivors.regrown_bytes();
+            let value = regrown * ratio(best.stock.likely, best.stock.possible);
+            add(&mut level.net_bytes, Estimate { value, low: 0.0, high: regrown });
+            level.count += alive.value;
+            level.allocated_count += survivors.allocated(pace);
+            level.allocated_bytes += survivors.allocated(pace) * survivors.allocated_size();
+            records += survivors.records();
+            stand_for += survivors.allocated(0.0);
+        }
+        let drawn = if stand_for > 0.0 { records / stand_for } else { 1.0 };
+        Estimates {
+            levels: levels.into_iter().collect(),
+            coverage: drawn * self.exposure.coverage(pace),
+        }
+    }
+
+    /// Every site's share of every class, always in the same order. Deaths are taken to be noticed
+    /// as often as they would be at `notice_pace`.
+    fn parts(&self, pace: f64, notice_pace: f64) -> Vec<Part<'_>> {
+        let mut all: Vec<_> = self.survivors.iter().collect();
+        all.sort_unstable_by_key(|(key, _)| (key.class, key.stack));
+        let mut parts = Vec::with_capacity(all.len());
+        for class in all.chunk_by(|a, b| a.0.class == b.0.class) {
+            let deaths = |sum: (f64, f64), next: (f64, f64)| (sum.0 + next.0, sum.1 + next.1);
+            let (found, survived) = class.iter().map(|(_, s)| s.deaths()).fold((0.0, 0.0), deaths);
+            let stocks: Vec<_> = (class.iter())
+                .map(|(_, survivors)| {
+                    // A class's addresses are interchangeable, so its other sites show how soon a dead
+                    // block's is seen again. Halved, since theirs may be the busier addresses.
+                    let own = survivors.deaths();
+                    let by_peers = ratio(scaled::poisson(found - own.0).0, survived - own.1) / 2.0;
+                    let notice = self.exposure.watch_chance(notice_pace).max(by_peers);
+                    survivors.stock(Scale { pace, notice })
+                })
+                .collect();
+            let new =
+                || class.iter().zip(&stocks).map(|((_, s), stock)| stock.times(s.new_share()));
+            let shares = Shares::new(self.growth(class[0].0.class, pace), new());
+            for ((&(&key, survivors), &stock), new) in class.iter().zip(&stocks).zip(new()) {
+                parts.push(Part {
+                    key,
+                    survivors,
+                    stock,
+                    surely_alive: shares.surely_alive(stock),
+                    net: shares.net(new),
+                    replaces: shares.replaces(),
+                });
+            }
+        }
+        parts
+    }
+
+    fn growth(&self, class: SizeClass, pace: f64) -> Estimate {
+        let index = usize::from(class.0);
+        let balance = &self.balances[index];
+        let misplaced = if class >= SizeClass::of_slab_request(0) {
+            (self.unclassed.0 + self.unclassed.1.unseen * pace).max(0.0)
+        } else if balance.has_unrecorded() {
+            // glibc may serve a request from the next larger chunk, whose free then counts there.
+            (-self.balances[index + 1].value(pace)).max(0.0)
+        } else {
+            0.0
+        };
+        balance.growth(pace, misplaced)
+    }
+
+    fn memory_growth(&self) -> Option<f64> {
+        self.anonymous_bytes
+            .map(|(first, last)| last - first)
+            .filter(|&growth| growth >= TELLING_GROWTH)
+    }
+
+    /// The measured pace. If the target does so little work for each call that timing leaves it
+    /// wide open, it is the pace at which the sites' growth matches that of anonymous memory.
+    fn pace(&self) -> f64 {
+        let Estimate { value, low, high } = self.exposure.pace;
+        let Some(growth) = self.memory_growth().filter(|_| high > 2.0 * value) else {
+            return value;
+        };
+        let footprint = |pace| self.parts(pace, value).iter().map(Part::footprint).sum::<f64>();
+        let (least, most) = (footprint(low), footprint(high));
+        if least < growth && growth < most {
+            low + (high - low) * (growth - least) / (most - least)
+        } else {
+            value
+        }
+    }
+
+    /// If the parts together explain the growth of anonymous memory, this is how many bytes of
+    /// theirs could be mistaken without its showing. What one part has beyond that is real.
+    fn explicable_otherwise(&self, parts: &[Part]) -> f64 {
+        let total: f64 = parts.iter().map(Part::footprint).sum();
+        match self.memory_growth() {
+            Some(growth) if growth < 2.0 * total => (total - growth).max(0.0) + total / 4.0,
+            _ => f64::INFINITY,
+        }
+    }
+
+    /// `blocks` in bytes, put in order, and no more than the target has.
+    fn resident(&self, blocks: Estimate, size: f64) -> Estimate {
+        let most = self.anonymous_bytes.filter(|_| size <= PAGE).map_or(f64::MAX, |(_, last)| last);
+        let value = blocks.value * size;
+        Estimate {
+            value,
+            low: (blocks.low * size).min(value),
+            high: (blocks.high * size).min(most).max(value),
+        }
+    }
+}
+
+fn add(sum: &mut Estimate, part: Estimate) {
+    *sum = Estimate {
+        value: sum.value + part.value,
+        low: sum.low + part.low,
+        high: sum.high + part.high,
+    };
+}

@@ -1,0 +1,159 @@
+//! How many of a site's blocks are still alive, when their frees may have gone unseen.
+//!
+//! A block that outlives its burst is only a *survivor*. It is found dead if a later burst sees it
+//! freed, or sees its address handed out again. Each death is noticed with at least the chance
+//! that the probes were watching, so a few deaths found stand for many, and none for hardly any.
+
+use memleak_common::control::Weight;
+use memleak_common::ledger::{Amount, Tally};
+
+use super::ratio;
+use super::scaled::{Scaled, interval, poisson};
+
+/// The blocks of one site in one size class.
+#[derive(Clone, Copy, Default)]
+pub struct Survivors {
+    tally: Tally,
+    /// Those that had not been seen freed when the last gap came. Later ones are known to be alive.
+    doubtful: Amount,
+    allocated: Scaled,
+    kept: Scaled,
+}
+
+/// What the survivors amount to, in blocks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stock {
+    /// The least that were born since the last gap, and so are known to be alive.
+    pub known: f64,
+    /// The least that are alive if every death had its chance to be noticed, and the best guess.
+    pub sure: f64,
+    pub likely: f64,
+    /// Those that have not been found dead, and the 95% interval of that figure.
+    pub possible: f64,
+    pub possible_low: f64,
+    pub possible_high: f64,
+}
+
+impl Stock {
+    pub fn times(self, share: f64) -> Self {
+        Self {
+            known: self.known * share,
+            sure: self.sure * share,
+            likely: self.likely * share,
+            possible: self.possible * share,
+            possible_low: self.possible_low * share,
+            possible_high: self.possible_high * share,
+        }
+    }
+}
+
+/// What one reading added to a class's balance, in records.
+#[derive(Clone, Copy, Default)]
+pub struct Gain(pub f64);
+
+/// How the figures are to be scaled.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub pace: f64,
+    /// The least chance that a death is noticed.
+    pub notice: f64,
+}
+
+/// The blocks that were not freed in the epoch of their birth.
+fn kept(tally: &Tally) -> Amount {
+    Tally { gone: Amount::default(), ..*tally }.outstanding()
+}
+
+impl Survivors {
+    /// Takes in the next reading of the tally. `gap` says that tracing was interrupted since the last.
+    pub fn update(&mut self, tally: &Tally, stretch: f64, gap: bool) -> Gain {
+        if tally.allocated.records < self.tally.allocated.records {
+            // The tally was reclaimed and begun again.
+            *self = Self::default();
+        }
+        let (before, now) = (kept(&self.tally), kept(tally));
+        let records = now.records as f64 - before.records as f64;
+        let made = tally.allocated.records - self.tally.allocated.records;
+        self.allocated.add(
+            tally.allocated.count() - self.tally.allocated.count(),
+            made as f64,
+            stretch,
+        );
+        self.kept.add((now.count() - before.count()).max(0.0), records.max(0.0), stretch);
+        if now.weight < self.doubtful.weight {
+            // An address space has ended, and its blocks with it.
+            self.kept.shrink(now.count() / self.doubtful.count());
+            self.doubtful = now;
+        }
+        if gap {
+            self.doubtful = now;
+        }
+        // A block that grew out of an older one took that one's place.
+        let inherited = tally.inherited.records.wrapping_sub(self.tally.inherited.records);
+        self.tally = *tally;
+        Gain(records - inherited.cast_signed() as f64)
+    }
+
+    /// The survivors that were found dead, and all of them, in records.
+    pub fn deaths(&self) -> (f64, f64) {
+        (self.tally.gone.records.min(self.doubtful.records) as f64, self.doubtful.records as f64)
+    }
+
+    pub fn stock(&self, scale: Scale) -> Stock {
+        let (found, survivors) = self.deaths();
+        let alive = |deaths: f64| (1.0 - deaths / survivors.max(1.0)).max(0.0);
+        let notice = scale.notice.max(f64::MIN_POSITIVE);
+        let (sure, likely, possible) =
+            (alive(poisson(found).1 / notice), alive(found / notice), alive(found));
+
+        let fresh = kept(&self.tally).count() - self.doubtful.count().max(self.tally.gone.count());
+        let fresh = fresh.max(0.0);
+        let unseen = self.kept.unseen * scale.pace;
+        let old = self.doubtful.count() + unseen;
+
+        let total = fresh + old * possible;
+        let by_sampling =
+            self.tally.variance.cast_signed().max(0) as f64 / f64::from(Weight::ONE.0);
+        let by_bursts = self.kept.variance() * scale.pace.powi(2) * possible;
+        let stands_for = ratio(self.allocated(scale.pace), self.records());
+        let (low, high) = interval(total, by_sampling + by_bursts, (stands_for - 1.0).max(0.0));
+        let low = low.max(self.tally.outstanding().records as f64).min(total);
+        Stock {
+            known: fresh * ratio(low, total),
+            sure: (fresh + old * sure) * ratio(low, total),
+            likely: fresh + old * likely,
+            possible: total,
+            possible_low: low,
+            possible_high: high,
+        }
+    }
+
+    pub fn records(&self) -> f64 {
+        self.tally.allocated.records as f64
+    }
+
+    pub fn allocated(&self, pace: f64) -> f64 {
+        self.tally.allocated.count() + self.allocated.unseen * pace
+    }
+
+    pub fn allocated_size(&self) -> f64 {
+        ratio(self.tally.allocated.bytes as f64, self.tally.allocated.count())
+    }
+
+    /// The mean size of the blocks that are left.
+    pub fn size(&self) -> f64 {
+        let left = self.tally.outstanding();
+        if left.weight == 0 { self.allocated_size() } else { left.bytes as f64 / left.count() }
+    }
+
+    /// The share of the blocks left that are new, and not older ones reallocated.
+    pub fn new_share(&self) -> f64 {
+        1.0 - ratio(self.tally.inherited.count(), self.tally.outstanding().count()).min(1.0)
+    }
+
+    /// The bytes that reallocation was seen to add to older blocks.
+    pub fn regrown_bytes(&self) -> f64 {
+        let inherited = self.tally.inherited;
+        (inherited.count() * self.size() - inherited.bytes as f64).max(0.0)
+    }
+}

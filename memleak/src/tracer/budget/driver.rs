@@ -1,0 +1,254 @@
+//! The governor's thread: it looks at the counters, asks the policy, and moves the probes.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+use std::sync::MutexGuard;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Result;
+use memleak_common::control::{Control, Sampling, Watch};
+use memleak_common::stack::View;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Shared;
+use super::gauge::{Look, Requests};
+use super::meter::Meter;
+use super::policy::{Phase, Policy};
+use super::span::Span;
+use super::stop::JobControl;
+use crate::snapshot::Method;
+use crate::sync::lock;
+use crate::tracer::slots;
+
+/// A probe that is hit more often than this in a second is taken out between bursts. The others
+/// cost less to leave in, switched off, than to move.
+const BUSY: f64 = 200.0;
+
+pub struct Driver<'a> {
+    shared: &'a Shared,
+    policy: Policy,
+    meter: Meter,
+    requests: Requests,
+    job: JobControl,
+    control: Control,
+    /// The user's own choice.
+    sampling: Sampling,
+    last: Look,
+    /// Where the time that busy probes are judged over begins.
+    recent: Look,
+    /// The slots whose probes come and go. One that has been busy stays here until bursts end.
+    busy: BTreeSet<u8>,
+    /// Held from the start of a burst until it has been drained.
+    burst: Option<MutexGuard<'a, ()>>,
+}
+
+impl<'a> Driver<'a> {
+    /// Switches the probes on, and takes a first look at the target.
+    pub fn start(shared: &'a Shared, budget: f64, control: Control) -> Result<Self> {
+        take_priority();
+        let look = shared.look()?;
+        let mut driver = Self {
+            shared,
+            policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
+            meter: Meter::default(),
+            requests: Requests::default(),
+            job: JobControl::take()?,
+            control,
+            sampling: control.sampling,
+            recent: look.clone(),
+            last: look,
+            busy: BTreeSet::new(),
+            burst: None,
+        };
+        driver.set(Watch::All);
+        std::thread::sleep(driver.wait());
+        driver.step()?;
+        Ok(driver)
+    }
+
+    /// Runs until the sender of `stop` is dropped.
+    pub fn run(mut self, stop: &Receiver<()>) {
+        while stop.recv_timeout(self.wait()) == Err(RecvTimeoutError::Timeout) {
+            if let Err(error) = self.step() {
+                self.take_all_out();
+                return log::warn!(
+                    "the heap is no longer traced, as its cost is unknown: {error:#}"
+                );
+            }
+        }
+    }
+
+    fn wait(&self) -> Duration {
+        self.job.stay_awake(self.policy.phase() != Phase::Rest);
+        Duration::from_secs_f64(self.policy.wait())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let phase = self.policy.phase();
+        if matches!(phase, Phase::Trace { .. }) {
+            self.recent = self.last.clone();
+        }
+        let span = self.span()?;
+        self.meter.observe(phase, span);
+        self.policy.observe(span);
+        let next = self.policy.phase();
+        if discriminant(&next) == discriminant(&phase) {
+            self.adjust(next)?;
+        } else {
+            self.switch(next)?;
+        }
+        self.publish();
+        if matches!(next, Phase::Trace { .. } | Phase::Rest) {
+            self.burst = None;
+            if self.job.suspension_asked() {
+                self.suspend()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn span(&mut self) -> Result<Span> {
+        let look = self.shared.look()?;
+        self.requests.add(&look.counters.request_sizes, &self.last.counters.request_sizes);
+        let span = look.since(&self.last, self.shared.prices);
+        self.last = look;
+        Ok(span)
+    }
+
+    fn set(&mut self, watch: Watch) {
+        self.control.watch = watch;
+        self.shared.tracer.kernel.shared.set_control(self.control);
+    }
+
+    fn sampling_for(&self, phase: Phase) -> Sampling {
+        match phase {
+            Phase::Trace { share } if share < 1.0 => self.requests.sampling_for(share),
+            _ => self.sampling,
+        }
+    }
+
+    /// Keeps up with the target within a phase.
+    fn adjust(&mut self, phase: Phase) -> Result<()> {
+        match phase {
+            Phase::Trace { .. } => {
+                // Before the first block is drawn, so that no reading takes it for exact.
+                self.publish();
+                self.control.sampling = self.sampling_for(phase);
+                self.set(Watch::All);
+            }
+            // A probe that was left in may have become busy.
+            Phase::Rest if self.note_busy() => self.switch(phase)?,
+            Phase::Rest | Phase::Burst | Phase::Drain => {}
+        }
+        Ok(())
+    }
+
+    /// Says whether there are more busy slots than before.
+    fn note_busy(&mut self) -> bool {
+        let known = self.busy.len();
+        self.busy.extend(self.last.slots_busier_than(BUSY, &self.recent));
+        self.recent = self.last.clone();
+        self.busy.len() > known
+    }
+
+    fn place_probes(&self, phase: Phase) {
+        let out = |slot: &u8| match phase {
+            Phase::Trace { .. } | Phase::Burst => false,
+            Phase::Drain => !slots::FREEING.contains(slot),
+            Phase::Rest => true,
+        };
+        lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+    }
+
+    fn switch(&mut self, next: Phase) -> Result<()> {
+        match next {
+            Phase::Trace { .. } => self.busy.clear(),
+            Phase::Burst => {
+                self.burst = Some(lock(&self.shared.between_bursts));
+                // Any wait for a reading to end was rest, and is not held against the probes.
+                let waited = self.span()?;
+                self.meter.switched(next, waited);
+            }
+            Phase::Drain | Phase::Rest => {
+                self.set(if next == Phase::Drain { Watch::Frees } else { Watch::Off });
+                self.note_busy();
+                self.publish();
+            }
+        }
+        self.job.stay_awake(true);
+        let before = own_cpu();
+        self.place_probes(next);
+        let (own_cpu, span) = (own_cpu() - before, self.span()?);
+        if matches!(next, Phase::Trace { .. } | Phase::Burst) {
+            self.begin_epoch(next);
+        }
+        log::debug!("{next:?} wall {:.2} own {:.2} cost {:.2} {:?} {:?}", span.seconds*1e3, own_cpu*1e3, span.cost*1e3, self.busy, self.shared.prices);
+        self.meter.switched(next, span);
+        self.policy.switched(Span { cost: span.cost + own_cpu, cpu: span.cpu + own_cpu, ..span });
+        lock(&self.shared.status).switching_cpu += own_cpu;
+        Ok(())
+    }
+
+    fn begin_epoch(&mut self, phase: Phase) {
+        self.control.epoch = self.control.epoch.wrapping_add(1);
+        self.control.sampling = self.sampling_for(phase);
+        self.set(Watch::All);
+        self.recent = self.last.clone();
+    }
+
+    fn publish(&self) {
+        let method = self.policy.method();
+        if self.coarsen(method) < method
+            && method == Method::FaultsOnly
+            && let Err(error) = self.shared.tracer.trace_regions(&[View::Faults])
+        {
+            log::warn!("cannot fall back to page faults: {error:#}");
+        }
+    }
+
+    /// Returns the coarsest method before this one.
+    fn coarsen(&self, method: Method) -> Method {
+        let mut status = lock(&self.shared.status);
+        let before = status.method;
+        (status.method, status.exposure) = (before.max(method), self.meter.exposure());
+        before
+    }
+
+    /// Takes every probe out for as long as memleak is stopped.
+    fn suspend(&mut self) -> Result<()> {
+        let phase = self.policy.phase();
+        self.take_all_out();
+        self.job.suspend();
+        self.place_probes(phase);
+        let span = self.span()?;
+        self.meter.observe(Phase::Rest, span);
+        self.publish();
+        if phase != Phase::Rest {
+            self.begin_epoch(phase);
+        }
+        Ok(())
+    }
+
+    fn take_all_out(&mut self) {
+        self.coarsen(Method::Bursts);
+        self.set(Watch::Off);
+        lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
+    }
+}
+
+/// A burst lasts until this thread runs again, so it must not queue behind the target. It sleeps
+/// nearly always. Without the privilege a late end is still charged, and made up for by resting.
+fn take_priority() {
+    // SAFETY: the struct holds only integers, and the call changes only this thread's scheduling.
+    unsafe {
+        let mut lowest: libc::sched_param = std::mem::zeroed();
+        lowest.sched_priority = 1;
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &lowest);
+    }
+}
+
+fn own_cpu() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}

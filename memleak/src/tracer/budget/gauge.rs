@@ -1,0 +1,107 @@
+//! Turns the kernel's counters into spans of known cost, and into the choices that depend on them.
+
+use std::time::Instant;
+
+use memleak_common::control::Sampling;
+use memleak_common::counters::Counters;
+
+use super::prices::Prices;
+use super::span::Span;
+use crate::analysis::estimate::ratio;
+
+/// The counters at one instant.
+#[derive(Clone)]
+pub struct Look {
+    pub at: Instant,
+    /// The target's CPU time, in seconds.
+    pub cpu: f64,
+    pub counters: Counters,
+}
+
+impl Look {
+    /// What has happened since `earlier`.
+    pub fn since(&self, earlier: &Self, prices: Prices) -> Span {
+        let (now, then) = (&self.counters, &earlier.counters);
+        let rise = |field: fn(&Counters) -> u64| field(now).saturating_sub(field(then)) as f64;
+        let (allocations, frees) = (rise(|c| c.allocate_hits), rise(|c| c.free_hits));
+        // The region views walk stacks too, and removing heap probes would not spare those.
+        let walks = rise(|c| c.walks).min(allocations);
+        let walk_cost = walks * ratio(now.walk_nanos as f64, now.timed_walks as f64) / 1e9;
+        Span {
+            seconds: (self.at - earlier.at).as_secs_f64(),
+            cpu: (self.cpu - earlier.cpu).max(0.0),
+            allocations,
+            frees,
+            walks,
+            cost: (allocations + frees) * prices.hit
+                + rise(|c| c.stepped_hits) * prices.step
+                + rise(|c| c.return_hits) * prices.on_return
+                + walk_cost,
+            walk_cost,
+        }
+    }
+
+    /// The probe slots that have been hit more than `per_second` times a second since `earlier`.
+    pub fn slots_busier_than(&self, per_second: f64, earlier: &Self) -> impl Iterator<Item = u8> {
+        let most = (per_second * (self.at - earlier.at).as_secs_f64()).max(2.0);
+        let hits = std::iter::zip(self.counters.site_hits, earlier.counters.site_hits);
+        (0..=u8::MAX)
+            .zip(hits)
+            .filter(move |(_, (now, then))| now.saturating_sub(*then) as f64 > most)
+            .map(|(slot, _)| slot)
+    }
+}
+
+/// The sizes that the target has lately asked for, by power of two.
+pub struct Requests([f64; 64]);
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self([0.0; 64])
+    }
+}
+
+impl Requests {
+    pub fn add(&mut self, now: &[u64; 64], then: &[u64; 64]) {
+        if now != then {
+            for (recent, (now, then)) in self.0.iter_mut().zip(now.iter().zip(then)) {
+                *recent = 0.95 * *recent + now.saturating_sub(*then) as f64;
+            }
+        }
+    }
+
+    /// The sampling by bytes that records about `share` of them.
+    pub fn sampling_for(&self, share: f64) -> Sampling {
+        if share >= 1.0 {
+            return Sampling::EveryCall;
+        }
+        let drawn = |period: f64| -> f64 {
+            (0..)
+                .zip(self.0)
+                .map(|(bit, count)| count * (1.5 * 2f64.powi(bit) / period).min(1.0))
+                .sum()
+        };
+        let (mut low, mut high) = (1.0, f64::from(u32::MAX));
+        while high > 1.05 * low {
+            let middle = f64::sqrt(low * high);
+            *if drawn(middle) > share * drawn(1.0) { &mut low } else { &mut high } = middle;
+        }
+        Sampling::Bytes(high as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sampling_period_follows_the_sizes_in_use() {
+        let mut sizes = [0; 64];
+        (sizes[5], sizes[20]) = (900, 100);
+        let mut requests = Requests::default();
+        requests.add(&sizes, &[0; 64]);
+        // All of the large ones, and one in nine of those of about 48 bytes.
+        assert!(matches!(requests.sampling_for(0.2), Sampling::Bytes(420..=460)));
+        assert_eq!(requests.sampling_for(1.0), Sampling::EveryCall);
+    }
+}

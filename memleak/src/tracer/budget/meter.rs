@@ -1,0 +1,154 @@
+//! Works out how many calls went unseen between bursts.
+//!
+//! The clock cannot tell: inside a burst a busy target runs slower than outside. So the unseen work
+//! is measured in the target's CPU time, and turned into calls by its *pace*, the calls that it makes
+//! in a CPU second when left alone. The pace is read off the drains, where a single cheap probe
+//! disturbs the target least.
+
+use super::policy::Phase;
+use super::span::Span;
+use crate::analysis::Estimate;
+use crate::analysis::estimate::{Exposure, ratio};
+
+/// By these factors the true cost of the probes may differ from their calibrated one.
+const CHEAPER: f64 = 0.7;
+const DEARER: f64 = 1.5;
+/// Twice the deviation of a difference of CPU clocks, which advance at the scheduler's tick.
+const CLOCK_GRAIN: f64 = 0.003;
+/// No allocator serves more calls in a CPU second.
+const FASTEST: f64 = 3e8;
+
+/// All spans of one phase.
+#[derive(Clone, Copy, Default)]
+struct Pool {
+    total: Span,
+    /// The CPU time that the target would have used in them without probes.
+    undisturbed_cpu: f64,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    continuous: Span,
+    bursts: Pool,
+    drains: Pool,
+    burst_count: f64,
+    /// The calls of the burst that is under way or being drained, and of a usual one.
+    burst_calls: Option<f64>,
+    usual_calls: f64,
+    /// The cores that the target used just before that burst.
+    cores: f64,
+    blind_seconds: f64,
+    blind_cpu: f64,
+    /// The part of `blind_cpu` that no burst stands for yet.
+    pending_cpu: f64,
+    represented_cpu: f64,
+}
+
+impl Meter {
+    /// Takes in the time that it took to move the probes for `next`.
+    pub fn switched(&mut self, next: Phase, span: Span) {
+        if next == Phase::Drain {
+            // The frees were watched throughout.
+            return self.observe(next, span);
+        }
+        self.miss(span.seconds, self.cores * span.seconds);
+        self.end_burst();
+    }
+
+    pub fn observe(&mut self, phase: Phase, span: Span) {
+        let undisturbed_cpu = self.cores * span.seconds;
+        let pool = |pool: &mut Pool| {
+            pool.total += span;
+            pool.undisturbed_cpu += undisturbed_cpu;
+        };
+        match phase {
+            Phase::Trace { .. } => {
+                self.continuous += span;
+                self.pending_cpu = 0.0;
+            }
+            Phase::Burst => {
+                pool(&mut self.bursts);
+                *self.burst_calls.get_or_insert(0.0) += span.calls();
+            }
+            Phase::Drain => {
+                if self.burst_calls.is_some() {
+                    pool(&mut self.drains);
+                }
+                self.miss(span.seconds, undisturbed_cpu);
+            }
+            Phase::Rest => {
+                self.cores = ratio(span.cpu, span.seconds);
+                self.miss(span.seconds, span.cpu);
+            }
+        }
+    }
+
+    fn miss(&mut self, seconds: f64, cpu: f64) {
+        self.blind_seconds += seconds;
+        self.blind_cpu += cpu;
+        self.pending_cpu += cpu;
+    }
+
+    /// Lets the burst that has just been drained stand for the work since the one before.
+    fn end_burst(&mut self) {
+        let Some(calls) = self.burst_calls.take() else { return };
+        self.burst_count += 1.0;
+        self.usual_calls += (calls - self.usual_calls) / self.burst_count.min(8.0);
+        // The few calls of a quiet moment say nothing about a busy second before it.
+        let taken = self.pending_cpu * ratio(calls, self.usual_calls).min(1.0);
+        self.pending_cpu -= taken;
+        self.represented_cpu += taken;
+    }
+
+    pub fn exposure(&self) -> Exposure {
+        let (bursts, drains) = (self.bursts.total, self.drains.total);
+        let pace = self.pace();
+        // A site that runs by the clock is not slowed by a burst, and needs no more than this.
+        let by_clock = ratio(bursts.calls(), bursts.seconds) * self.blind_seconds;
+        Exposure {
+            calls: self.continuous.calls() + bursts.calls(),
+            watched_calls: bursts.calls() + drains.frees * ratio(bursts.calls(), bursts.frees),
+            blind_seconds: self.blind_seconds,
+            blind_cpu: self.blind_cpu,
+            represented_cpu: self.represented_cpu,
+            pace,
+            clock_pace: ratio(by_clock, self.blind_cpu).min(pace.low),
+        }
+    }
+
+    fn pace(&self) -> Estimate {
+        let (bursts, drains) = (self.bursts, self.drains);
+        let calls = bursts.total.calls();
+        if self.burst_count == 0.0 {
+            return Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu));
+        }
+        // A target that hardly frees leaves the drains empty, and only the bursts can tell.
+        if bursts.total.frees <= 0.05 * calls {
+            return self.pace_in(bursts, calls, ratio(calls, bursts.undisturbed_cpu));
+        }
+        let drained = drains.total.frees * calls / bursts.total.frees;
+        // What a paced target put off in the burst, it makes up for in the drain.
+        let kept_up = ratio(calls + drained, bursts.undisturbed_cpu + drains.undisturbed_cpu);
+        self.pace_in(drains, drained, kept_up)
+    }
+
+    /// The pace, given the `calls` made in `pool`. It is `kept_up` if the probes cost the target no
+    /// work, and they never make it do more.
+    fn pace_in(&self, pool: Pool, calls: f64, kept_up: f64) -> Estimate {
+        let Span { seconds, cpu, cost, .. } = pool.total;
+        let net_of = |cost: f64| calls / (cpu - cost).max(calls / FASTEST).max(f64::MIN_POSITIVE);
+        let grain = CLOCK_GRAIN * self.burst_count.sqrt();
+        let low = net_of(CHEAPER * cost - grain).max(kept_up);
+        let mut high = net_of(DEARER * cost + grain).max(low);
+        let value = if cpu > 1.5 * pool.undisturbed_cpu && cpu < 0.8 * seconds {
+            // It had time to spare, and the probes were paid out of that.
+            high = high.min(kept_up / (1.0 - cpu / seconds)).max(low);
+            low
+        } else {
+            net_of(cost.min(0.9 * cpu)).clamp(low, high)
+        };
+        // The bursts are a sample of the target's moments.
+        let chance = 1.0 + 0.5 / self.burst_count.sqrt();
+        Estimate { value, low: low / chance, high: high * chance }
+    }
+}

@@ -1,0 +1,219 @@
+//! The policy and the meter against a model of a loaded target.
+
+use super::meter::Meter;
+use super::policy::{Phase, Policy};
+use super::span::Span;
+use crate::snapshot::Method;
+
+const TRAP: f64 = 0.8e-6;
+const WALK: f64 = 3e-6;
+const FLAT_OUT: f64 = f64::INFINITY;
+
+/// A service whose every request allocates a block and frees one.
+struct Service {
+    policy: Policy,
+    meter: Meter,
+    /// Requests a second, the CPU time of each, and the cores that they may use.
+    rate: f64,
+    work: f64,
+    cores: f64,
+    /// How long it takes to move the probes, during which they still trap.
+    switch: f64,
+    backlog: f64,
+    total: Span,
+    served: f64,
+    burst_starts: Vec<f64>,
+    coarsest: Method,
+}
+
+impl Service {
+    fn new(budget: f64, rate: f64) -> Self {
+        Self {
+            policy: Policy::new(budget, true, 1),
+            meter: Meter::default(),
+            rate,
+            work: 2e-6,
+            cores: 1.0,
+            switch: 0.0005,
+            backlog: 0.0,
+            total: Span::default(),
+            served: 0.0,
+            burst_starts: Vec::new(),
+            coarsest: Method::EveryCall,
+        }
+    }
+
+    fn serve(&mut self, seconds: f64, traps: [f64; 2], recorded: f64) -> Span {
+        let price = (traps[0] + traps[1]) * TRAP + recorded * WALK;
+        let waiting = self.backlog + self.rate * seconds;
+        let requests = waiting.min(self.cores * seconds / (self.work + price));
+        self.backlog = if self.rate == FLAT_OUT { 0.0 } else { waiting - requests };
+        self.served += requests;
+        let span = Span {
+            seconds,
+            cpu: requests * (self.work + price),
+            allocations: requests * traps[0],
+            frees: requests * traps[1],
+            walks: requests * recorded,
+            cost: requests * price,
+            walk_cost: requests * recorded * WALK,
+        };
+        self.total += span;
+        span
+    }
+
+    /// Runs for `seconds`, and returns the share of a core that the probes took.
+    fn run(&mut self, seconds: f64) -> f64 {
+        let start = self.total;
+        while self.total.seconds < start.seconds + seconds {
+            let (phase, wait) = (self.policy.phase(), self.policy.wait());
+            let span = match phase {
+                Phase::Trace { share } => self.serve(wait, [1.0, 1.0], share),
+                Phase::Burst => self.serve(wait, [1.0, 1.0], 1.0),
+                Phase::Drain => self.serve(wait, [0.0, 1.0], 0.0),
+                Phase::Rest => self.serve(wait, [0.0, 0.0], 0.0),
+            };
+            self.meter.observe(phase, span);
+            self.policy.observe(span);
+            self.coarsest = self.coarsest.max(self.policy.method());
+            let next = self.policy.phase();
+            if std::mem::discriminant(&next) != std::mem::discriminant(&phase) {
+                if next == Phase::Burst {
+                    self.burst_starts.push(self.total.seconds);
+                }
+                let span = self.serve(self.switch, [0.0, 1.0], 0.0);
+                self.meter.switched(next, span);
+                self.policy.switched(span);
+            }
+        }
+        (self.total.cost - start.cost) / (self.total.seconds - start.seconds)
+    }
+}
+
+#[test]
+fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
+    for (rate, method) in [
+        (0.0, Method::EveryCall),
+        (5_000.0, Method::EveryCall),
+        (10_000.0, Method::Sampled),
+        (30_000.0, Method::Bursts),
+        (250_000.0, Method::Bursts),
+        (FLAT_OUT, Method::Bursts),
+    ] {
+        let mut service = Service::new(0.03, rate);
+        service.run(30.0);
+        let overhead = service.run(60.0);
+        assert_eq!((service.policy.method(), service.coarsest), (method, method), "{rate}");
+        assert!(overhead <= 0.03, "{rate}: {overhead}");
+        assert!(overhead > 0.02 || method == Method::EveryCall, "{rate}: {overhead}");
+    }
+}
+
+#[test]
+fn a_spike_of_50_000_calls_is_exact_again_and_again() {
+    let mut service = Service::new(0.03, 100.0);
+    for _ in 0..3 {
+        service.run(0.02);
+        service.backlog = 50_000.0;
+        service.run(12.0);
+    }
+    assert_eq!(service.coarsest, Method::EveryCall);
+}
+
+#[test]
+fn a_target_that_is_always_busy_is_never_stalled() {
+    let mut service = Service::new(0.03, FLAT_OUT);
+    assert!(service.run(1.0) < 0.03);
+    for _ in 0..600 {
+        assert!(service.run(0.1) < 0.25);
+    }
+}
+
+#[test]
+fn it_steps_down_when_load_jumps_and_back_up_when_it_falls() {
+    let mut service = Service::new(0.03, 100.0);
+    service.run(60.0);
+    service.rate = FLAT_OUT;
+    service.run(0.5);
+    assert_eq!(service.policy.method(), Method::Bursts);
+    assert!(service.run(30.0) <= 0.03);
+    service.rate = 100.0;
+    service.run(4.0);
+    assert_eq!(service.policy.method(), Method::EveryCall);
+}
+
+#[test]
+fn load_that_comes_and_goes_is_held_to_the_budget() {
+    for (busy, idle) in [(0.1, 0.1), (0.2, 2.0), (1.0, 3.0), (3.0, 10.0)] {
+        let mut service = Service::new(0.03, 0.0);
+        while service.total.seconds < 300.0 {
+            for (rate, seconds) in [(FLAT_OUT, busy), (0.0, idle)] {
+                service.rate = rate;
+                service.run(seconds);
+            }
+        }
+        let overhead = service.total.cost / service.total.seconds;
+        assert!(overhead <= 0.03, "{busy} s in {idle}: {overhead}");
+    }
+}
+
+#[test]
+fn the_budget_grows_with_the_cores_that_the_target_uses() {
+    let mut service = Service { cores: 8.0, ..Service::new(0.03, FLAT_OUT) };
+    let overhead = service.run(60.0) / 8.0;
+    assert!((0.02..=0.03).contains(&overhead), "{overhead}");
+}
+
+#[test]
+fn slow_links_make_for_rarer_bursts_within_the_same_budget() {
+    let mut service = Service { switch: 0.1, ..Service::new(0.03, FLAT_OUT) };
+    assert!(service.run(300.0) <= 0.03);
+    assert!((20..100).contains(&service.burst_starts.len()), "{:?}", service.burst_starts);
+    assert_eq!(service.coarsest, Method::Bursts);
+}
+
+#[test]
+fn page_faults_are_the_last_resort_and_not_for_ever() {
+    let mut service = Service::new(0.0001, FLAT_OUT);
+    service.run(1.0);
+    assert_eq!(service.policy.method(), Method::FaultsOnly);
+    service.rate = 0.0;
+    service.run(300.0);
+    assert_eq!(service.policy.method(), Method::EveryCall);
+}
+
+#[test]
+fn bursts_fall_evenly_on_every_rhythm() {
+    let mut service = Service::new(0.03, FLAT_OUT);
+    service.run(600.0);
+    let starts = &service.burst_starts;
+    let usual = 600.0 / starts.len() as f64;
+    for period in [0.01, 0.1, 0.5, 1.0, 2.0, usual, usual / 2.0, usual * 2.0] {
+        for quarter in 0..4 {
+            let within = |start: &&f64| (*start / period * 4.0) as usize % 4 == quarter;
+            let share = starts.iter().filter(within).count() as f64 / starts.len() as f64;
+            assert!((0.19..0.31).contains(&share), "{period} s, quarter {quarter}: {share}");
+        }
+    }
+}
+
+#[test]
+fn the_meter_finds_the_calls_that_were_not_seen() {
+    for (rate, work, cores, tolerance) in [
+        (250_000.0, 0.1e-6, 1.0, 0.05),
+        (250_000.0, 2e-6, 1.0, 0.05),
+        (30_000.0, 10e-6, 1.0, 0.05),
+        (FLAT_OUT, 2e-6, 1.0, 0.05),
+        (FLAT_OUT, 0.5e-6, 8.0, 0.05),
+        (FLAT_OUT, 0.03e-6, 1.0, 1.0),
+    ] {
+        let mut service = Service { work, cores, ..Service::new(0.03, rate) };
+        service.run(60.0);
+        let exposure = service.meter.exposure();
+        let share = |pace| (exposure.calls + pace * exposure.blind_cpu) / (2.0 * service.served);
+        let [low, value, high] =
+            [exposure.pace.low, exposure.pace.value, exposure.pace.high].map(share);
+        assert!(low < 1.0 && 1.0 < high, "{rate}, {work}: {low}..{high}");
+        assert!((value - 1.0).abs() < tolerance, "{rate}, {work}: {value}");
+    }
+}

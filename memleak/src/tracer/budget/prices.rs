@@ -1,0 +1,93 @@
+//! What a probe hit costs on this machine, measured on functions of memleak's own.
+//!
+//! It varies tenfold with the processor, its mitigations and the hypervisor, so no table would do.
+
+use std::arch::naked_asm;
+use std::num::NonZeroU32;
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use aya_obj::obj::copy_instructions;
+
+use crate::tracer::sys::{self, LinkKind, Placement};
+use crate::tracer::{features, linker};
+
+/// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
+/// map lookups, which in a real target miss the cache.
+const PROGRAM: f64 = 0.3;
+
+const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
+
+/// In seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prices {
+    pub hit: f64,
+    /// What is added if the kernel has to single-step the probed instruction.
+    pub step: f64,
+    /// A return probe's hit, with arming it.
+    pub on_return: f64,
+}
+
+/// Declares a function that begins with the given instructions. Two with the same code may be
+/// merged into one, so each ends differently.
+macro_rules! probed {
+    ($name:ident, $x86:literal, $arm:literal) => {
+        #[unsafe(naked)]
+        extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!($x86, "ret");
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!($arm, "ret");
+        }
+    };
+}
+
+probed!(emulated, "push rbp; pop rbp", "b 2f; 2:");
+probed!(returning, "push rbx; pop rbx", "b 2f; 2: nop");
+probed!(stepped, "mov rax, rdi", "mov x9, x0");
+
+impl Prices {
+    pub fn measure() -> Result<Self> {
+        let kind =
+            if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
+        let program = sys::load_uprobe(kind, &copy_instructions(&RETURN_ZERO)?, None, &mut [])?;
+        let pid = NonZeroU32::new(std::process::id()).context("this process has no PID")?;
+        let mut links = Vec::new();
+        let mut time = |function: extern "C" fn(), on_return| -> Result<f64> {
+            let at = Placement { path: c"/proc/self/exe", pid, on_return };
+            let site = (file_offset(function as usize as u64)?, 0);
+            links.push(match kind {
+                LinkKind::Perf => sys::link_one(program.as_fd(), at, site)?,
+                _ => sys::link_many(program.as_fd(), kind, at, &[site])?,
+            });
+            Ok(seconds_per_call(function))
+        };
+        let trap = time(emulated, false)?;
+        let prices = Self {
+            hit: trap * (1.0 + PROGRAM),
+            step: (time(stepped, false)? - trap).max(0.0),
+            on_return: (time(returning, true)? - trap).max(0.0) + trap * PROGRAM,
+        };
+        // Closing takes far longer than measuring did, and nothing depends on it.
+        std::thread::Builder::new().spawn(|| linker::close(links))?;
+        Ok(prices)
+    }
+}
+
+/// The median of several batches, since any one may be interrupted.
+fn seconds_per_call(function: extern "C" fn()) -> f64 {
+    const CALLS: u32 = 40;
+    let mut batches: [f64; 9] = std::array::from_fn(|_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| function());
+        start.elapsed().as_secs_f64() / f64::from(CALLS)
+    });
+    *batches.select_nth_unstable_by(4, f64::total_cmp).1
+}
+
+fn file_offset(address: u64) -> Result<u64> {
+    let maps = procfs::process::Process::myself()?.maps()?;
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
+    map.map(|map| address - map.address.0 + map.offset).context("memleak's own code is not mapped")
+}
