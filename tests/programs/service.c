@@ -60,10 +60,17 @@ static void free_after(struct worker *w, struct block *block, long milliseconds)
     *due = block;
 }
 
+// A few blocks at a time, so that requests never wait long for it.
 static void expire(struct worker *w, long now) {
-    while (w->now < now) {
-        struct block **due = &w->wheel[++w->now % WHEEL];
-        for (struct block *block; (block = *due); free(block)) *due = block->next;
+    for (int freed = 0; freed < BATCH / 4 && w->now < now;) {
+        struct block **due = &w->wheel[w->now % WHEEL], *block = *due;
+        if (block) {
+            *due = block->next;
+            free(block);
+            freed++;
+        } else {
+            w->now++;
+        }
     }
 }
 

@@ -83,7 +83,8 @@ impl Probes {
 
     /// Takes the probes of exactly these slots out of every process, and puts all others in. A
     /// process that cannot be probed again is ending or changing, which its own events will tell.
-    pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) {
+    #[must_use = "the probes stay until these links are closed"]
+    pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) -> Links {
         self.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
         let mut obsolete = Links::new();
         for process in self.processes.values_mut() {
@@ -92,7 +93,7 @@ impl Probes {
                 log::debug!("{error:#}");
             }
         }
-        linker::close(obsolete);
+        obsolete
     }
 
     /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping

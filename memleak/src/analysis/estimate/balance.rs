@@ -20,6 +20,19 @@ pub struct Balance {
     counters: ClassCounters,
     seen: f64,
     scaled: Scaled,
+    /// The allocations that outlived their burst and the frees of blocks from before it, which
+    /// `scaled.unseen` is the difference of.
+    rises: f64,
+    falls: f64,
+}
+
+/// What is in doubt about a balance, besides chance.
+#[derive(Clone, Copy)]
+pub struct Doubts {
+    /// Frees that were counted in another class, or in none, and may be this one's.
+    pub misplaced: f64,
+    /// By this factor a burst may slow the target down.
+    pub slowdown: f64,
 }
 
 impl Balance {
@@ -34,6 +47,8 @@ impl Balance {
         let change = recorded + unrecorded - freed;
         self.seen += change;
         self.scaled.add(change, recorded.abs() + (freed - unrecorded).abs(), stretch);
+        self.rises += stretch * (recorded.max(0.0) + (unrecorded - freed).max(0.0));
+        self.falls += stretch * (freed - unrecorded).max(0.0);
         self.counters = *counters;
     }
 
@@ -46,10 +61,24 @@ impl Balance {
         self.counters.unrecorded > 0
     }
 
-    /// The class's growth, if up to `misplaced` frees that were counted elsewhere are its own.
-    pub fn growth(&self, pace: f64, misplaced: f64) -> Estimate {
+    /// The class's growth, if `alive` of its new blocks are still there.
+    fn growth(&self, pace: f64, alive: f64, doubts: Doubts) -> Estimate {
         let (value, noise) = (self.value(pace), SIGNIFICANT * self.scaled.variance().sqrt() * pace);
-        Estimate { value, low: value - noise - misplaced, high: value + noise }
+        // Churn cancels out only if a burst slows both its ends alike. Blocks that expire by the
+        // clock go on being freed at full rate, and those that a timer makes go on piling up.
+        let churn = (self.rises * pace - alive).max(0.0);
+        let early_frees = (churn * (doubts.slowdown - 1.0)).min(self.falls * pace);
+        let late_frees = churn * (1.0 - 1.0 / doubts.slowdown);
+        Estimate {
+            value,
+            low: value - noise - late_frees - doubts.misplaced,
+            high: value + noise + early_frees,
+        }
+    }
+
+    pub fn share_out(&self, stocks: impl Iterator<Item = Stock>, pace: f64, doubts: Doubts) -> Shares {
+        let (likely, possible) = stocks.fold((0.0, 0.0), |sum, s| (sum.0 + s.likely, sum.1 + s.possible));
+        Shares { growth: self.growth(pace, likely, doubts), likely, possible }
     }
 }
 
@@ -61,12 +90,6 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn new(growth: Estimate, stocks: impl Iterator<Item = Stock>) -> Self {
-        let (likely, possible) =
-            stocks.fold((0.0, 0.0), |sum, s| (sum.0 + s.likely, sum.1 + s.possible));
-        Self { growth, likely, possible }
-    }
-
     /// Whether the class has more live blocks than growth, so that some only replaced older ones.
     pub fn replaces(&self) -> bool {
         self.growth.high < self.likely / 2.0

@@ -16,7 +16,7 @@ use memleak_common::class::SizeClass;
 use memleak_common::ledger::TallyKey;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::balance::{Balance, Shares};
+use self::balance::{Balance, Doubts};
 pub use self::exposure::Exposure;
 use self::scaled::Scaled;
 use self::survivors::{Gain, Scale, Stock, Survivors};
@@ -171,7 +171,8 @@ impl Estimator {
                 .collect();
             let new =
                 || class.iter().zip(&stocks).map(|((_, s), stock)| stock.times(s.new_share()));
-            let shares = Shares::new(self.growth(class[0].0.class, pace), new());
+            let id = class[0].0.class;
+            let shares = self.balances[usize::from(id.0)].share_out(new(), pace, self.doubts(id, pace));
             for ((&(&key, survivors), &stock), new) in class.iter().zip(&stocks).zip(new()) {
                 parts.push(Part {
                     key,
@@ -186,7 +187,7 @@ impl Estimator {
         parts
     }
 
-    fn growth(&self, class: SizeClass, pace: f64) -> Estimate {
+    fn doubts(&self, class: SizeClass, pace: f64) -> Doubts {
         let index = usize::from(class.0);
         let balance = &self.balances[index];
         let misplaced = if class >= SizeClass::of_slab_request(0) {
@@ -197,7 +198,8 @@ impl Estimator {
         } else {
             0.0
         };
-        balance.growth(pace, misplaced)
+        let slowdown = ratio(self.exposure.pace.high, self.exposure.clock_pace).max(1.0);
+        Doubts { misplaced, slowdown }
     }
 
     fn memory_growth(&self) -> Option<f64> {

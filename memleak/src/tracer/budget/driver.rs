@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::MutexGuard;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ use super::span::Span;
 use super::stop::JobControl;
 use crate::snapshot::Method;
 use crate::sync::lock;
-use crate::tracer::slots;
+use crate::tracer::{linker, slots};
 
 /// A probe that is hit more often than this in a second is taken out between bursts. The others
 /// cost less to leave in, switched off, than to move.
@@ -39,6 +40,7 @@ pub struct Driver<'a> {
     recent: Look,
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
+    closers: Vec<JoinHandle<f64>>,
     /// Held from the start of a burst until it has been drained.
     burst: Option<MutexGuard<'a, ()>>,
 }
@@ -59,6 +61,7 @@ impl<'a> Driver<'a> {
             recent: look.clone(),
             last: look,
             busy: BTreeSet::new(),
+            closers: Vec::new(),
             burst: None,
         };
         driver.set(Watch::All);
@@ -90,6 +93,7 @@ impl<'a> Driver<'a> {
             self.recent = self.last.clone();
         }
         let span = self.span()?;
+        log::debug!("X {phase:?} {:.2} cpu {:.2} cost {:.2} a {} f {} walk {:.2}", span.seconds*1e3, span.cpu*1e3, span.cost*1e3, span.allocations, span.frees, span.walk_cost*1e3);
         self.meter.observe(phase, span);
         self.policy.observe(span);
         let next = self.policy.phase();
@@ -152,23 +156,49 @@ impl<'a> Driver<'a> {
         self.busy.len() > known
     }
 
-    fn place_probes(&self, phase: Phase) {
+    fn place_probes(&mut self, phase: Phase) {
         let out = |slot: &u8| match phase {
             Phase::Trace { .. } | Phase::Burst => false,
             Phase::Drain => !slots::FREEING.contains(slot),
             Phase::Rest => true,
         };
-        lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+        let links = lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+        if !links.is_empty() {
+            // The probes are out at once, but closing then waits tens of milliseconds for RCU. If no
+            // thread can be had, the closure is dropped here, and the links with it.
+            let closer = Builder::new().name("closer".into()).spawn(|| {
+                // Each takes about as long as the one that this thread closes itself.
+                let mut links = links;
+                let (count, own) = (links.len() as f64, links.pop());
+                std::thread::scope(|scope| {
+                    let _ = Builder::new().spawn_scoped(scope, || linker::close(links));
+                    let before = own_cpu();
+                    drop(own);
+                    (own_cpu() - before) * count
+                })
+            });
+            self.closers.extend(closer);
+        }
+    }
+
+    /// Waits until the probes that were taken out are gone, and returns the CPU time that took.
+    fn join_closers(&mut self) -> f64 {
+        self.closers.drain(..).filter_map(|closer| closer.join().ok()).sum()
     }
 
     fn switch(&mut self, next: Phase) -> Result<()> {
+        let mut closing_cpu = 0.0;
         match next {
-            Phase::Trace { .. } => self.busy.clear(),
-            Phase::Burst => {
+            Phase::Trace { .. } | Phase::Burst => {
+                closing_cpu = self.join_closers();
                 self.burst = Some(lock(&self.shared.between_bursts));
-                // Any wait for a reading to end was rest, and is not held against the probes.
+                // These waits were rest, and their length is not held against the probes.
                 let waited = self.span()?;
                 self.meter.switched(next, waited);
+                self.policy.switched(Span { seconds: 0.0, ..waited });
+                if next != Phase::Burst {
+                    self.busy.clear();
+                }
             }
             Phase::Drain | Phase::Rest => {
                 self.set(if next == Phase::Drain { Watch::Frees } else { Watch::Off });
@@ -179,7 +209,7 @@ impl<'a> Driver<'a> {
         self.job.stay_awake(true);
         let before = own_cpu();
         self.place_probes(next);
-        let (own_cpu, span) = (own_cpu() - before, self.span()?);
+        let (own_cpu, span) = (own_cpu() - before + closing_cpu, self.span()?);
         if matches!(next, Phase::Trace { .. } | Phase::Burst) {
             self.begin_epoch(next);
         }
@@ -233,7 +263,9 @@ impl<'a> Driver<'a> {
     fn take_all_out(&mut self) {
         self.coarsen(Method::Bursts);
         self.set(Watch::Off);
-        lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
+        self.join_closers();
+        let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
+        linker::close(links);
     }
 }
 
