@@ -47,9 +47,12 @@ fn heap(context: ProbeContext) -> u32 {
     0
 }
 
-/// For session links, which run it again at the return unless it answers 1 at the entry.
-#[uprobe]
-fn heap_session(context: ProbeContext) -> u32 {
+/// For session links, which run it again at the return unless it answers 1 at the entry. It is
+/// declared by hand because `#[uprobe]` discards the answer.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+fn heap_session(context: *mut core::ffi::c_void) -> u32 {
+    let context = ProbeContext::new(context);
     // SAFETY: the helper takes the program's context.
     let probed = unsafe { bpf_get_func_ip(context.as_ptr()) };
     let returned = probed != Saved::of_probe(context.as_ptr()).pc();

@@ -76,8 +76,14 @@ impl Balance {
         }
     }
 
-    pub fn share_out(&self, stocks: impl Iterator<Item = Stock>, pace: f64, doubts: Doubts) -> Shares {
-        let (likely, possible) = stocks.fold((0.0, 0.0), |sum, s| (sum.0 + s.likely, sum.1 + s.possible));
+    pub fn share_out(
+        &self,
+        stocks: impl Iterator<Item = Stock>,
+        pace: f64,
+        doubts: Doubts,
+    ) -> Shares {
+        let (likely, possible) =
+            stocks.fold((0.0, 0.0), |sum, s| (sum.0 + s.likely, sum.1 + s.possible));
         Shares { growth: self.growth(pace, likely, doubts), likely, possible }
     }
 }

@@ -172,7 +172,8 @@ impl Estimator {
             let new =
                 || class.iter().zip(&stocks).map(|((_, s), stock)| stock.times(s.new_share()));
             let id = class[0].0.class;
-            let shares = self.balances[usize::from(id.0)].share_out(new(), pace, self.doubts(id, pace));
+            let shares =
+                self.balances[usize::from(id.0)].share_out(new(), pace, self.doubts(id, pace));
             for ((&(&key, survivors), &stock), new) in class.iter().zip(&stocks).zip(new()) {
                 parts.push(Part {
                     key,

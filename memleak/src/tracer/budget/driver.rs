@@ -93,7 +93,6 @@ impl<'a> Driver<'a> {
             self.recent = self.last.clone();
         }
         let span = self.span()?;
-        log::debug!("X {phase:?} {:.2} cpu {:.2} cost {:.2} a {} f {} walk {:.2}", span.seconds*1e3, span.cpu*1e3, span.cost*1e3, span.allocations, span.frees, span.walk_cost*1e3);
         self.meter.observe(phase, span);
         self.policy.observe(span);
         let next = self.policy.phase();
@@ -162,7 +161,8 @@ impl<'a> Driver<'a> {
             Phase::Drain => !slots::FREEING.contains(slot),
             Phase::Rest => true,
         };
-        let links = lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+        let links =
+            lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
         if !links.is_empty() {
             // The probes are out at once, but closing then waits tens of milliseconds for RCU. If no
             // thread can be had, the closure is dropped here, and the links with it.
@@ -213,7 +213,6 @@ impl<'a> Driver<'a> {
         if matches!(next, Phase::Trace { .. } | Phase::Burst) {
             self.begin_epoch(next);
         }
-        log::debug!("{next:?} wall {:.2} own {:.2} cost {:.2} {:?} {:?}", span.seconds*1e3, own_cpu*1e3, span.cost*1e3, self.busy, self.shared.prices);
         self.meter.switched(next, span);
         self.policy.switched(Span { cost: span.cost + own_cpu, cpu: span.cpu + own_cpu, ..span });
         lock(&self.shared.status).switching_cpu += own_cpu;
