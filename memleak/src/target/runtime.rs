@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
-use object::{Object, ReadCache};
-
 use super::usage::{read_lossy, through_live_thread};
+use crate::binary::Binary;
 use crate::snapshot::Runtime;
 
 pub fn detect(pid: u32) -> Option<Runtime> {
@@ -17,9 +16,6 @@ pub fn detect(pid: u32) -> Option<Runtime> {
     })?
 }
 
-/// Go's linker leaves this section even in a stripped program.
 fn is_go(program: &Path) -> bool {
-    File::open(program).map(ReadCache::new).is_ok_and(|file| {
-        object::File::parse(&file).is_ok_and(|elf| elf.section_by_name(".go.buildinfo").is_some())
-    })
+    File::open(program).ok().and_then(|file| Binary::open(file).ok()).is_some_and(|it| it.is_go())
 }

@@ -8,6 +8,7 @@ mod endurance;
 mod finding;
 mod pairs;
 mod peers;
+mod regions;
 mod reports;
 mod samples;
 mod sampling;
@@ -38,6 +39,7 @@ const TOPICS: &[Topic] = &[
     ("attach", attach::run),
     ("reports", reports::run),
     ("servers", servers::run),
+    ("regions", regions::run),
     ("finding", finding::run),
     ("sampling", sampling::run),
     ("endurance", endurance::run),

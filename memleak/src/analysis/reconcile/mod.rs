@@ -23,7 +23,7 @@ pub fn explain(snapshot: &mut Snapshot) {
     }
 }
 
-/// Net bytes that the views saw. Mapped memory need not be resident, so its figures are ceilings.
+/// Net bytes that the views saw. Mapped memory whose residency is not known counts in full.
 #[derive(Debug, Default)]
 struct Evidence {
     /// Heap blocks, and how far their estimate may be too low or too high.
@@ -63,7 +63,7 @@ impl Evidence {
                 Origin::Allocator => &mut evidence.mapped_by_allocator,
                 Origin::Runtime => &mut evidence.mapped_by_runtime,
                 Origin::Program => &mut evidence.mapped_directly,
-            } += net(site);
+            } += site.resident_bytes.map_or(net(site), |resident| net(site).min(resident as f64));
         }
         let by_runtime =
             anonymous(&snapshot.faults).filter(|&site| origin(site) == Origin::Runtime);

@@ -177,20 +177,20 @@ impl Chunk {
         for length in (1..=CHUNK_PAGES.ilog2()).map(|order| 1 << order) {
             for block in (0..CHUNK_PAGES).step_by(length).map(|start| start..start + length) {
                 let whole = is_one_folio(entries, block.clone());
-                let comes_along = |page: usize| {
-                    whole
-                        || length <= FAULT_AROUND_PAGES
-                            && entries[page].content == Some(Content::File)
-                };
+                if !whole && length > FAULT_AROUND_PAGES {
+                    continue;
+                }
+                let comes_along =
+                    |page: usize| whole || entries[page].content == Some(Content::File);
                 let donors = block.clone().filter(|&page| {
-                    let slot = self.slots[page];
-                    slot.touched.is_some()
-                        && slot.presence != Presence::Missing
-                        && comes_along(page)
+                    self.slots[page].touched.is_some()
+                        && self.slots[page].presence != Presence::Missing
                 });
-                let freshest =
-                    donors.min_by_key(|&page| self.slots[page].presence != Presence::Fresh);
-                let Some(donor) = freshest else { continue };
+                // The file's page that was faulted on may have been replaced by a copy since.
+                let best = donors.min_by_key(|&page| {
+                    (!comes_along(page), self.slots[page].presence != Presence::Fresh)
+                });
+                let Some(donor) = best else { continue };
                 let (stack, presence) = (self.stacks[donor], self.slots[donor].presence);
                 for page in block.filter(|&page| comes_along(page)) {
                     if let Some(content) = entries[page].content

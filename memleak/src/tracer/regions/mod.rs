@@ -107,6 +107,10 @@ impl Regions {
         self.refreshed = start;
     }
 
+    pub fn since_refresh(&self) -> Duration {
+        self.refreshed.elapsed()
+    }
+
     /// As of the last refresh.
     pub fn levels(&self, view: View) -> Vec<(SiteKey, Level)> {
         let holdings = self.spaces.values().map(|space| &space.holdings[view as usize]);
@@ -137,11 +141,7 @@ impl Regions {
 
     /// The stacks that hold memory, some of them more than once.
     pub fn stacks(&self) -> impl Iterator<Item = StackId> {
-        self.spaces.values().flat_map(|space| {
-            let held = space.holdings.iter().flat_map(|holdings| holdings.held.keys());
-            let queued = space.pages.iter().flat_map(|pages| pages.queued_stacks());
-            held.map(|&(stack, _)| stack).chain(queued)
-        })
+        self.spaces.values().flat_map(Space::stacks)
     }
 
     /// Drops the totals of a stack that holds nothing and has been reclaimed.

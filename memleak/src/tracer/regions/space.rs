@@ -126,6 +126,14 @@ impl Space {
         }
     }
 
+    /// Counted afresh, since the last refresh may have been a while ago.
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        let pages = self.pages.as_ref().map(Pages::holdings).unwrap_or_default();
+        let holdings = [self.mappings.holdings(), self.segment.holdings(), pages];
+        let held = holdings.into_iter().flat_map(|holdings| holdings.held.into_keys());
+        held.map(|(stack, _)| stack).chain(self.pages.iter().flat_map(Pages::queued_stacks))
+    }
+
     /// `listed` also reads the kernel's list, which only the mmap view needs.
     pub fn refresh_ranges(&mut self, listed: bool) {
         if let Some(listed) = self.pid.filter(|_| listed).and_then(listing::read) {
