@@ -3,6 +3,7 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
+use aya_ebpf::helpers::bpf_get_prandom_u32;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use memleak_common::ledger::{Page, PageKey};
@@ -10,11 +11,16 @@ use memleak_common::stack::View;
 
 use crate::arch::Saved;
 use crate::counters::count;
+use crate::mappings;
 use crate::maps::{IMAGES, PAGES, config, entry, shared};
 use crate::memory::{add, load};
 use crate::task::{now, traced};
 use crate::thread::Thread;
 use crate::unwind::Start;
+
+/// A burst of faults would fill `PAGES` between two ticks. Chance keeps the count here, since a
+/// counter would be shared by all CPUs.
+const FAULTS_PER_WAKING: u32 = 1 << 14;
 
 #[perf_event]
 fn on_fault(context: PerfEventContext) {
@@ -39,5 +45,9 @@ fn on_fault(context: PerfEventContext) {
         add(&mut page.faults, 1);
     } else if PAGES.insert(key, Page { born, faults: 1 }, 0).is_err() {
         count(|c| &mut c.dropped[View::Faults as usize].blocks);
+    }
+    // SAFETY: the helper takes no arguments.
+    if unsafe { bpf_get_prandom_u32() } % FAULTS_PER_WAKING == 0 {
+        mappings::wake();
     }
 }

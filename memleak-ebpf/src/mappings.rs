@@ -76,8 +76,14 @@ fn on_syscall_exit(context: RawTracePointContext) {
         returned,
         stack,
     });
-    // The records of moved pages must follow them before their old addresses are touched again.
-    let urgent = syscall == Syscall::Mremap
-        || MAPPING_CALLS.query(BPF_RB_AVAIL_DATA.into()) > WAKING_BACKLOG;
+    let urgent = MAPPING_CALLS.query(BPF_RB_AVAIL_DATA.into()) > WAKING_BACKLOG;
     slot.submit(if urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+}
+
+/// Wakes the program ahead of its next tick.
+#[inline(always)]
+pub fn wake() {
+    if let Some(slot) = MAPPING_CALLS.reserve::<u64>(0) {
+        slot.discard(BPF_RB_FORCE_WAKEUP.into());
+    }
 }

@@ -1,6 +1,7 @@
 //! Carries page faults and mapping calls from the kernel to the region views' books.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use memleak_common::event::MappingCall;
 use memleak_common::process::Generation;
@@ -11,6 +12,8 @@ use super::ring::Ring;
 
 /// More than the ring buffer holds, so that one pass empties it.
 const MOST_CALLS: usize = 1 << 15;
+/// Draining `PAGES` visits all its buckets, however few faults there were.
+const LEAST_BETWEEN_DRAINS: Duration = Duration::from_millis(50);
 
 pub struct RegionFeed {
     pub kernel: Arc<Kernel>,
@@ -21,7 +24,16 @@ pub struct RegionFeed {
 }
 
 impl RegionFeed {
+    /// Answers the kernel side, which wakes the program when calls or faults pile up.
     pub fn take_calls(&mut self) {
+        if self.faults && self.regions.since_refresh() >= LEAST_BETWEEN_DRAINS {
+            self.refresh(false);
+        } else {
+            self.apply_calls();
+        }
+    }
+
+    fn apply_calls(&mut self) {
         self.calls.take(MOST_CALLS).iter().for_each(|call| self.regions.apply(call));
     }
 
@@ -35,7 +47,7 @@ impl RegionFeed {
             {
                 log::debug!("cannot read the page faults: {error}");
             }
-            self.take_calls();
+            self.apply_calls();
             self.regions.refresh(cut, thorough);
         }
     }
