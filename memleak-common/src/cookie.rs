@@ -33,6 +33,26 @@ pub enum Yields {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u8);
 
+/// One of the sixteen conditions that an x86 branch tests, by its number in the opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FlagTest(pub u8);
+
+impl FlagTest {
+    pub fn negated(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+
+    #[inline(always)]
+    pub fn holds(self, flags: u64) -> bool {
+        let bit = |index: u32| flags >> index & 1;
+        let (carry, parity, zero, sign, overflow) = (bit(0), bit(2), bit(6), bit(7), bit(11));
+        let less = sign ^ overflow;
+        let unsigned = overflow | carry << 1 | zero << 2 | (carry | zero) << 3;
+        let signed = sign | parity << 1 | less << 2 | (less | zero) << 3;
+        (unsigned | signed << 4) >> (self.0 >> 1 & 7) & 1 != u64::from(self.0 & 1)
+    }
+}
+
 /// A probe's cookie. Registers say where the arguments are at the probe site, which need not be
 /// the function's first instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +64,8 @@ pub struct Cookie {
     pub count: Option<Register>,
     /// The block to free or resize; with [`Yields::Status`], where the new one is stored.
     pub pointer: Option<Register>,
+    /// An exit that sits on a branch is one only when this holds.
+    pub only_if: Option<FlagTest>,
     /// What to add to the stack pointer here to get the one that the caller will see on return.
     pub to_caller_sp: u16,
     /// The function has a return probe; otherwise its [`Role::Exit`] sites complete the call.
@@ -67,6 +89,7 @@ impl Cookie {
             size: None,
             count: None,
             pointer: None,
+            only_if: None,
             to_caller_sp: 0,
             return_probe: false,
             leaf: false,
@@ -81,12 +104,13 @@ impl Cookie {
         let flags = u8::from(self.return_probe)
             | u8::from(self.leaf) << 1
             | u8::from(self.chunk_header) << 2
-            | u8::from(self.stepped) << 3;
+            | u8::from(self.stepped) << 3
+            | self.only_if.map_or(0, |FlagTest(test)| test << 4);
         let [low, high] = self.to_caller_sp.to_le_bytes();
         let (size, count, pointer) =
             (register(self.size), register(self.count), register(self.pointer));
         u64::from_le_bytes([
-            self.role as u8 | (self.yields as u8) << 4,
+            self.role as u8 | (self.yields as u8) << 4 | u8::from(self.only_if.is_some()) << 7,
             self.slot,
             size,
             count,
@@ -121,7 +145,7 @@ impl CookieWord {
 
     #[inline(always)]
     pub fn yields(self, yields: Yields) -> bool {
-        self.byte(0) >> 4 == yields as u8
+        self.byte(0) >> 4 & 7 == yields as u8
     }
 
     #[inline(always)]
@@ -142,6 +166,11 @@ impl CookieWord {
     #[inline(always)]
     pub fn pointer(self) -> Option<Register> {
         self.register(4)
+    }
+
+    #[inline(always)]
+    pub fn only_if(self) -> Option<FlagTest> {
+        (self.byte(0) >> 7 != 0).then_some(FlagTest(self.byte(5) >> 4))
     }
 
     #[inline(always)]
@@ -182,8 +211,22 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
+        fn a_flag_test_is_the_comparison_that_it_stands_for(a: u8, b: u8) {
+            let (difference, overflow) = (a as i8).overflowing_sub(b as i8);
+            let even = difference.count_ones() % 2 == 0;
+            let flags = [(a < b, 0), (even, 2), (a == b, 6), (difference < 0, 7), (overflow, 11)];
+            let flags = flags.iter().map(|&(set, bit)| u64::from(set) << bit).sum();
+            let (less, at_most) = ((a as i8) < b as i8, a as i8 <= b as i8);
+            let meanings = [overflow, a < b, a == b, a <= b, difference < 0, even, less, at_most];
+            for (test, meaning) in (0..16).step_by(2).map(FlagTest).zip(meanings) {
+                prop_assert_eq!((test.holds(flags), test.negated().holds(flags)), (meaning, !meaning));
+            }
+        }
+
+        #[test]
         fn the_probes_read_what_was_written(
             registers in [option::of(0..32u8), option::of(0..32u8), option::of(0..32u8)],
+            only_if in option::of((0..16u8).prop_map(FlagTest)),
             flags: [bool; 4],
             to_caller_sp: u16,
             slot: u8,
@@ -192,9 +235,9 @@ mod tests {
             let [return_probe, leaf, chunk_header, stepped] = flags;
             let (role, yields) = (Role::Exit, Yields::Status);
             let word = CookieWord(Cookie {
-                role, yields, size, count, pointer, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
+                role, yields, size, count, pointer, only_if, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
             }.to_word());
-            prop_assert!(word.is(role) && word.yields(yields));
+            prop_assert!(word.is(role) && word.yields(yields) && word.only_if() == only_if);
             prop_assert_eq!([word.size(), word.count(), word.pointer()], [size, count, pointer]);
             prop_assert_eq!([word.return_probe(), word.leaf(), word.chunk_header(), word.stepped()], flags);
             prop_assert_eq!((word.to_caller_sp(), word.slot()), (u64::from(to_caller_sp), slot));

@@ -25,8 +25,10 @@ records! {
         Exited,
         /// The thread that the probes were attached by is gone, and others go on.
         AnchorExited,
-        /// Code was mapped or unmapped.
+        /// The loader has mapped or unmapped a library.
         Remapped,
+        /// A stack led out of the known code: into new code, or astray.
+        Strayed,
     }
 
     /// A step in the life of a traced process.

@@ -11,6 +11,7 @@ use crate::memory;
 mod machine {
     pub const SIGNAL_FRAME: super::SignalFrame = super::SignalFrame::X86_64;
     pub const PC: usize = 16;
+    pub const FLAGS: usize = 18;
     pub const SP: usize = 19;
     pub const FP: usize = 4;
     pub const LR: Option<usize> = None;
@@ -26,6 +27,7 @@ mod machine {
 mod machine {
     pub const SIGNAL_FRAME: super::SignalFrame = super::SignalFrame::AARCH64;
     pub const PC: usize = 32;
+    pub const FLAGS: usize = 33;
     pub const SP: usize = 31;
     pub const FP: usize = 29;
     pub const LR: Option<usize> = Some(30);
@@ -98,6 +100,11 @@ impl Saved {
     }
 
     #[inline(always)]
+    pub fn flags(self) -> u64 {
+        self.at(machine::FLAGS)
+    }
+
+    #[inline(always)]
     pub fn result(self) -> u64 {
         self.at(machine::RESULT)
     }
@@ -130,9 +137,9 @@ impl Saved {
     }
 }
 
-/// Whether a call further up the stack may still be on its way back to `return_address`. A machine
-/// with a link register keeps that address in no fixed place, so there it always may.
+/// Where a call further up the stack will return to. A machine with a link register keeps that in
+/// no fixed place.
 #[inline(always)]
-pub fn may_return_to(caller_sp: u64, return_address: u64) -> bool {
-    machine::LR.is_some() || memory::user(caller_sp.wrapping_sub(8)) == return_address
+pub fn saved_return_address(caller_sp: u64) -> Option<u64> {
+    machine::LR.is_none().then(|| memory::user(caller_sp.wrapping_sub(8)))
 }

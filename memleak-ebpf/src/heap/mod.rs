@@ -82,6 +82,9 @@ fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
         return cookie.return_probe();
     }
     count_hit(cookie, returned);
+    if cookie.only_if().is_some_and(|test| !test.holds(Saved::of_probe(context.as_ptr()).flags())) {
+        return false;
+    }
     let pid = current_pid();
     let Some(process) = entry(&PROCESSES, &pid) else { return false };
     if cookie.is(Role::Loader) {

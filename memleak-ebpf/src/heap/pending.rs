@@ -35,24 +35,33 @@ pub struct Pending {
     pub weight: Weight,
 }
 
+/// A return probe points the return address at the start of a page that the kernel has mapped.
+#[inline(always)]
+fn is_trampoline(address: u64) -> bool {
+    address != 0 && address.is_multiple_of(4096)
+}
+
 impl Pending {
-    /// Whether `hit` is part of this call. An exception or a gap in tracing can skip a call's end,
-    /// so it is judged by the stack and the epoch, not by a count of entries and exits.
+    /// Whether `hit` is part of this call. An exception, a `longjmp` or a gap in tracing can skip a
+    /// call's end, so it is judged by the stack and the epoch, not by a count of entries and exits.
     #[inline(always)]
     pub fn encloses(&self, hit: &Hit) -> bool {
         let depth = self.caller_sp.wrapping_sub(hit.caller_sp);
         if depth > DEEPEST_NESTING || self.epoch != hit.control.epoch {
             return false;
         }
-        if self.return_probed != 0 {
-            return true;
+        let return_address = match depth {
+            0 => Some(hit.saved.return_address(hit.caller_sp)),
+            _ => arch::saved_return_address(self.caller_sp),
+        };
+        match return_address {
+            None => true,
+            Some(address) if self.return_probed != 0 => is_trampoline(address),
+            // At the same site, the caller is trying again after a throw.
+            Some(address) => {
+                address == self.return_address && (depth != 0 || self.site != hit.saved.pc())
+            }
         }
-        if depth == 0 {
-            // A tail jump, unless the same caller is trying again after a throw.
-            return self.site != hit.saved.pc()
-                && self.return_address == hit.saved.return_address(hit.caller_sp);
-        }
-        arch::may_return_to(self.caller_sp, self.return_address)
     }
 
     /// Forgets a call whose end was not seen.

@@ -192,6 +192,6 @@ fn ask_for_mappings(process: &mut Process) {
     let now = now();
     if now.wrapping_sub(process.asked_at) > ASKING_INTERVAL_NS {
         process.asked_at = now;
-        announce(Change::Remapped, current_pid(), process.generation, 0);
+        announce(Change::Strayed, current_pid(), process.generation, 0);
     }
 }

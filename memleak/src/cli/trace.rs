@@ -162,7 +162,7 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<u32> {
 }
 
 impl TargetArgs {
-    fn selector(&self) -> Option<Selector> {
+    pub fn selector(&self) -> Option<Selector> {
         let pids: Vec<_> = self.pid.iter().flat_map(|pids| pids.0.iter().copied()).collect();
         (!pids.is_empty())
             .then_some(Selector::Pids(pids))
@@ -182,7 +182,7 @@ impl TargetArgs {
         Ok(self.plan(Subject::Running(selector)))
     }
 
-    fn plan(&self, subject: Subject) -> Plan {
+    pub fn plan(&self, subject: Subject) -> Plan {
         super::diagnostics::enable(self.verbose);
         let settings = Settings {
             views: vec![View::Heap],

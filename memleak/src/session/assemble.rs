@@ -19,6 +19,7 @@ use crate::snapshot::{
 };
 use crate::symbols::Named;
 use crate::sync::lock;
+use crate::target::runtime;
 use crate::target::usage::{limit, read_lossy};
 use crate::tracer::{Reading, Stacks, monotonic_now};
 
@@ -43,6 +44,9 @@ impl Session {
                 .map(|traced| (traced.entry(), traced.described.generation))
                 .unzip()
         };
+        // An exec or a dlopen may have brought one.
+        self.runtime =
+            self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
         let reading = books.tick(&running.tracer, &running.governor, true)?;
         let mut snapshot = self.outline(&reading);
         let limit = snapshot.memory.as_ref().and_then(|memory| memory.limit);

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use memleak_common::stack::{StackId, View};
-use rustc_hash::{FxHashMap, FxHashSet};
+use memleak_common::stack::View;
 
 use super::Plan;
 use crate::analysis::estimate::Estimator;
@@ -13,10 +12,7 @@ use crate::analysis::{History, Level, SiteKey, net};
 use crate::snapshot::{Method, Usage};
 use crate::sync::lock;
 use crate::tracer::budget::{Governor, Status};
-use crate::tracer::{Reading, Stacks, Tracer};
-
-/// Stacks are reclaimed when this many modules have been added since they last were.
-const NEW_MODULES: usize = 256;
+use crate::tracer::{Reading, Reclaimer, Stacks, Tracer};
 
 #[derive(Default)]
 pub struct ViewBooks {
@@ -29,18 +25,13 @@ pub struct Books {
     pub began: Instant,
     pub views: BTreeMap<View, ViewBooks>,
     pub stacks: Stacks,
-    /// How many stacks have been dropped to make room.
-    pub reclaimed: u64,
+    pub reclaimer: Reclaimer,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
     /// `None` if every call is sure to be seen.
     estimator: Option<Estimator>,
-    most_stacks: usize,
-    modules_kept: usize,
     lost_life_events: u64,
-    /// How many allocations each stack had made at the last tick, kept while the table is crowded.
-    activity: FxHashMap<StackId, u64>,
 }
 
 impl Books {
@@ -49,14 +40,11 @@ impl Books {
             began: Instant::now(),
             views: BTreeMap::new(),
             stacks: Stacks::default(),
-            reclaimed: 0,
+            reclaimer: Reclaimer::new(plan.settings.limits.stacks),
             method: Method::EveryCall,
             coverage: 1.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
-            most_stacks: plan.settings.limits.stacks as usize,
-            modules_kept: 0,
             lost_life_events: 0,
-            activity: FxHashMap::default(),
         }
     }
 
@@ -98,7 +86,7 @@ impl Books {
         }
         self.update_stacks(tracer)?;
         if !thorough {
-            self.reclaim(tracer, &reading)?;
+            self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
         }
         Ok(reading)
     }
@@ -128,44 +116,5 @@ impl Books {
             frames.next().filter(|&first| frames.all(|frame| frame == first))
         };
         Ok(self.stacks.update(&tracer.kernel, place)?)
-    }
-
-    /// When the stack table is three quarters full, drops the stacks that hold nothing and made no
-    /// call since the last tick, and then the modules that only they passed through.
-    fn reclaim(&mut self, tracer: &Tracer, reading: &Reading) -> Result<()> {
-        let crowded = self.stacks.stored.max(reading.tallies.len() / 4) > self.most_stacks / 4 * 3;
-        if !crowded
-            && lock(&tracer.follower).images.modules.count() < self.modules_kept + NEW_MODULES
-        {
-            self.activity.clear();
-            return Ok(());
-        }
-        let mut in_use: FxHashSet<_> = View::ALL.into_iter().map(StackId::lost).collect();
-        in_use.extend(lock(&tracer.regions).regions.stacks());
-        let mut activity = FxHashMap::<_, u64>::default();
-        for (key, tally) in &reading.tallies {
-            *activity.entry(key.stack).or_default() += tally.allocated.records;
-            if tally.outstanding().records > 0 {
-                in_use.insert(key.stack);
-            }
-        }
-        in_use.extend(
-            activity
-                .iter()
-                .filter(|&(id, calls)| self.activity.get(id) != Some(calls))
-                .map(|(id, _)| id),
-        );
-        self.reclaimed += activity.keys().filter(|id| !in_use.contains(id)).count() as u64;
-        self.activity = activity;
-
-        for id in self.stacks.reclaim(&tracer.kernel, &reading.tallies, &in_use)? {
-            lock(&tracer.regions).regions.forget_stack(id);
-        }
-        let mut follower = lock(&tracer.follower);
-        let mapped = follower.traced.iter().flat_map(|traced| traced.described.modules());
-        let used = self.stacks.modules().chain(mapped).collect();
-        follower.images.modules.retain(&used);
-        self.modules_kept = follower.images.modules.count();
-        Ok(())
     }
 }

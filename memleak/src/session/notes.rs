@@ -87,7 +87,7 @@ fn losses(session: &Session, books: &Books, reading: &Reading, snapshot: &Snapsh
             format!("Allocations without a stack because {stacks} stacks were in use: {{}}; raise --max-stacks."),
         ),
         (too_deep.count() as u64, format!("Sites cut at {frames} frames: {{}}; raise --max-frames.")),
-        (books.reclaimed, "Sites that held nothing and were dropped to make room: {}; --max-stacks keeps more.".into()),
+        (books.reclaimer.sites_dropped, "Sites that held nothing and were dropped to make room: {}; --max-stacks keeps more.".into()),
         (
             counters.missed_frees,
             "Frees that passed no probe, noticed when the address came back: {}. Other such blocks may still be \

@@ -1,6 +1,7 @@
 //! The threads that keep a session going while its command waits, renders, or is blocked on output.
 
-use std::os::fd::AsRawFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,6 +12,7 @@ use anyhow::Result;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
+use tokio::time::sleep_until;
 
 use super::{Running, wake};
 use crate::sync::lock;
@@ -23,6 +25,11 @@ const TICKS: std::ops::RangeInclusive<Duration> =
 const TICK_SHARE: u32 = 150;
 const SLOWEST_TICK: Duration = Duration::from_secs(5);
 
+/// An untraced child that execs sheds its breakpoints by itself, and most do so within this time.
+const TIME_TO_EXEC: Duration = Duration::from_millis(20);
+/// Clearing them locks every process that maps the allocator, so it is not done more often.
+const CLEARING_INTERVAL: Duration = Duration::from_millis(500);
+
 /// Dropping it ends the threads.
 pub struct Workers {
     stop: Option<(mpsc::Sender<()>, oneshot::Sender<()>)>,
@@ -33,7 +40,7 @@ impl Workers {
     pub fn start(running: &Arc<Running>) -> Result<Self> {
         let ((stop_ticks, ticks_stopped), (stop_events, events_stopped)) =
             (mpsc::channel(), oneshot::channel());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (for_ticks, for_events) = (running.clone(), running.clone());
         let threads = vec![
             Builder::new().name("ticks".into()).spawn(move || tick(&for_ticks, &ticks_stopped))?,
@@ -67,7 +74,10 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
         let affordable =
             ((cpu_time() - before) * TICK_SHARE).min(SLOWEST_TICK).min(began.elapsed() / 4);
         let pause = (began.elapsed() / 20).clamp(*TICKS.start(), *TICKS.end()).max(affordable);
-        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+        // Uneven, so that no rhythm of the target's can beat against the ticks and look like a climb.
+        if stopped.recv_timeout(pause.mul_f64(0.7 + 0.6 * fastrand::f64()))
+            != Err(RecvTimeoutError::Timeout)
+        {
             return;
         }
     }
@@ -77,19 +87,26 @@ fn cpu_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> std::io::Result<()> {
+async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Result<()> {
     let tracer = &running.tracer;
-    let watch = |fd| AsyncFd::with_interest(fd, Interest::READABLE);
-    let life = watch(lock(&tracer.follower).events.as_raw_fd())?;
-    let calls = watch(lock(&tracer.regions).calls.as_raw_fd())?;
-    let log = watch(lock(&tracer.log).as_raw_fd())?;
+    let life = watch(&lock(&tracer.follower).events)?;
+    let calls = watch(&lock(&tracer.regions).calls)?;
+    let log = watch(&*lock(&tracer.log))?;
+    let (mut strays_due, mut next_clearing) = (None, Instant::now());
     loop {
         tokio::select! {
             _ = &mut stopped => return Ok(()),
+            _ = sleep_until(strays_due.unwrap_or(next_clearing).into()), if strays_due.is_some() => {
+                lock(&tracer.follower).clear_strays();
+                (strays_due, next_clearing) = (None, Instant::now() + CLEARING_INTERVAL);
+            }
             ready = life.readable() => {
                 ready?.clear_ready();
                 lock(&tracer.follower).pump();
                 notice_end(running);
+                if lock(&tracer.follower).has_strays() {
+                    strays_due.get_or_insert(next_clearing.max(Instant::now() + TIME_TO_EXEC));
+                }
             }
             ready = calls.readable() => {
                 ready?.clear_ready();
@@ -101,6 +118,13 @@ async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> std::i
             }
         }
     }
+}
+
+fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is a copy that the watcher owns, so it stays open and the same.
+    Ok(unsafe {
+        AsyncFd::register_with_interest(ring.as_fd().try_clone_to_owned()?, Interest::READABLE)
+    }?)
 }
 
 fn notice_end(running: &Running) {

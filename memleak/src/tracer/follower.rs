@@ -5,7 +5,6 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use memleak_common::event::{Change, LifeEvent};
 use memleak_common::process::{self as record, Generation};
 
@@ -13,24 +12,17 @@ use super::feed::RegionFeed;
 use super::gaps::Gaps;
 use super::images::{Described, Images};
 use super::ring::Ring;
-use crate::snapshot::{self, Exit, Usage};
+use super::traced::Traced;
+use super::{LinkKind, monotonic_now};
+use crate::snapshot::Exit;
 use crate::sync::lock;
 use crate::target::usage::usage;
 use crate::target::{Process, process};
 
+/// As many as the ring buffer holds.
+const MOST_EVENTS: usize = 1 << 14;
 /// More exited processes than this are dropped without waiting for a report.
 const MOST_EXITED: usize = 256;
-
-pub struct Traced {
-    pub pid: u32,
-    /// `None` once it has exited.
-    process: Option<Process>,
-    started: Timestamp,
-    pub exit: Option<Exit>,
-    pub described: Described,
-    /// When its tracing began, and when it was last looked at.
-    pub usage: [Usage; 2],
-}
 
 pub struct Follower {
     pub images: Images,
@@ -42,16 +34,6 @@ pub struct Follower {
     /// Untraced children that may have inherited breakpoints.
     strays: Vec<u32>,
     pub gaps: Gaps,
-}
-
-impl Traced {
-    pub fn is_running(&self) -> bool {
-        self.exit.is_none()
-    }
-
-    pub fn entry(&self) -> snapshot::Process {
-        snapshot::Process { pid: self.pid, started: self.started, exit: self.exit }
-    }
 }
 
 impl Follower {
@@ -105,35 +87,45 @@ impl Follower {
 
     /// Acts on the events that are waiting. A process is described once for all of its events.
     pub fn pump(&mut self) {
-        loop {
-            let events = self.events.take(4096);
-            if events.is_empty() {
-                return;
+        let mut changed: Vec<LifeEvent> = Vec::new();
+        for event in self.events.take(MOST_EVENTS) {
+            if self.apply(&event)
+                && changed.iter().all(|first| first.generation != event.generation)
+            {
+                changed.push(event);
             }
-            let mut changed: Vec<LifeEvent> = Vec::new();
-            for event in events {
-                if self.apply(&event)
-                    && !changed.iter().any(|earlier| earlier.generation == event.generation)
-                {
-                    changed.push(event);
-                }
+        }
+        for event in changed {
+            if let Some(index) = self.index_of(event.generation) {
+                self.respond(index, &event);
             }
-            for event in changed {
-                if let Some(index) = self.index_of(event.generation) {
-                    let kind =
-                        self.traced[index].described.anchor.map(|tid| tid.get() == event.pid);
-                    let result = self.refresh(index);
-                    self.note_failure(event.pid, result);
-                    let had_multi_links = kind == Some(true)
-                        && lock(&self.images.probes).kind != super::LinkKind::Perf;
-                    if event.change != Change::AnchorExited
-                        || (!had_multi_links && self.is_stable(index))
-                    {
-                        self.gaps
-                            .add(event.change, super::monotonic_now().saturating_sub(event.time));
-                    }
-                }
+        }
+    }
+
+    /// Describes a process again, and accounts for the time that it went undescribed.
+    fn respond(&mut self, index: usize, event: &LifeEvent) {
+        let described = &self.traced[index].described;
+        let (layout, anchor) = (described.layout_id(), described.anchor);
+        let result = self.refresh(index);
+        self.note_failure(event.pid, result);
+
+        let is_news = self.traced[index].described.layout_id() != layout;
+        let left_a_gap = match event.change {
+            Change::Strayed => {
+                self.traced[index].patience.update(is_news);
+                is_news
             }
+            Change::Remapped => is_news,
+            // Multi links, which only a main thread can have, outlive their thread.
+            Change::AnchorExited => {
+                let by_main_thread = anchor.is_some_and(|tid| tid.get() == event.pid);
+                (!by_main_thread || lock(&self.images.probes).kind == LinkKind::Perf)
+                    && self.is_stable(index)
+            }
+            Change::Forked | Change::Execed | Change::Exited => true,
+        };
+        if left_a_gap {
+            self.gaps.add(event.change, monotonic_now().saturating_sub(event.time));
         }
     }
 
@@ -166,6 +158,11 @@ impl Follower {
                 }
                 return false;
             }
+            Change::Strayed => {
+                return self
+                    .index_of(generation)
+                    .is_some_and(|index| self.traced[index].patience.is_due());
+            }
             Change::AnchorExited | Change::Remapped => {}
         }
         true
@@ -178,16 +175,7 @@ impl Follower {
     }
 
     fn add(&mut self, pid: u32, process: Option<Process>, generation: Generation) -> usize {
-        let started = process.as_ref().map_or_else(Timestamp::now, |process| process.started);
-        let usage = [usage(pid).unwrap_or_default(); 2];
-        self.traced.push(Traced {
-            pid,
-            process,
-            started,
-            exit: None,
-            described: Described::new(generation),
-            usage,
-        });
+        self.traced.push(Traced::new(pid, process, generation));
         self.traced.len() - 1
     }
 
@@ -278,16 +266,25 @@ impl Follower {
             traced.usage[1] = usage(traced.pid).unwrap_or(traced.usage[1]);
         }
 
-        if std::mem::take(&mut self.strays).into_iter().any(process::is_plain_fork)
-            && let Err(error) = lock(&self.images.probes).clear_children()
-        {
-            log::debug!("cannot clear the probes from untraced children: {error:#}");
-        }
+        self.clear_strays();
         let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MOST_EXITED);
         self.drop_exited(|_| excess.checked_sub(1).map(|left| excess = left).is_some());
         self.images.layouts.sweep();
         self.ended.sort_unstable();
         std::mem::take(&mut self.ended)
+    }
+
+    pub fn has_strays(&self) -> bool {
+        !self.strays.is_empty()
+    }
+
+    /// Takes the breakpoints out of untraced children, unless an exec or an exit has done so.
+    pub fn clear_strays(&mut self) {
+        if std::mem::take(&mut self.strays).into_iter().any(process::is_plain_fork)
+            && let Err(error) = lock(&self.images.probes).clear_children()
+        {
+            log::debug!("cannot clear the probes from untraced children: {error:#}");
+        }
     }
 
     /// Without the events, the kernel's table says who is traced, and as what.

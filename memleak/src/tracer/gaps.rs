@@ -28,7 +28,7 @@ impl Gaps {
         let gap = match after {
             Change::Forked => &mut self.forks,
             Change::Execed => &mut self.execs,
-            Change::Remapped => &mut self.remappings,
+            Change::Remapped | Change::Strayed => &mut self.remappings,
             Change::AnchorExited | Change::Exited => &mut self.silences,
         };
         *gap = Gap { count: gap.count + 1, longest_nanos: gap.longest_nanos.max(nanos) };
@@ -41,8 +41,10 @@ impl Gaps {
 
     /// `unmapped_walks` is how many stacks ran into code that was not yet described.
     pub fn notes(&self, unmapped_walks: u64) -> Vec<String> {
-        let cut =
-            format!("{} stacks through new code were cut short", units::count(unmapped_walks));
+        let cut = format!(
+            "stacks through the new code were cut short ({} in all)",
+            units::count(unmapped_walks)
+        );
         let gaps = [
             (self.forks, "a fork", "the child's heap calls were not seen"),
             (self.execs, "an exec", "the new program's heap calls were not seen"),

@@ -34,6 +34,10 @@ impl Described {
         Self { generation, layout: None, files: Vec::new(), anchor: None, jit: None }
     }
 
+    pub fn layout_id(&self) -> Option<u32> {
+        self.layout.as_ref().map(|layout| layout.id)
+    }
+
     pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
         self.files.iter().map(|file| file.module).chain(self.jit)
     }

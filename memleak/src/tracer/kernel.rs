@@ -26,7 +26,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/x86_64.o");
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/aarch64.o");
 
 /// Room for this many size classes to a stack, on average.
-const TALLIES_PER_STACK: u32 = 4;
+pub const TALLIES_PER_STACK: u32 = 4;
 
 /// The maps. Nothing is pinned: they, and every probe, go when their descriptors close.
 pub struct Kernel {

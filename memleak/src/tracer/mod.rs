@@ -14,6 +14,7 @@ mod linker;
 mod modules;
 mod probes;
 mod reading;
+mod reclaim;
 pub mod regions;
 mod ring;
 mod settings;
@@ -23,6 +24,7 @@ mod stacks;
 mod start;
 mod sys;
 mod table;
+mod traced;
 
 use std::sync::{Arc, Mutex};
 
@@ -33,10 +35,11 @@ use memleak_common::event::Call;
 use memleak_common::stack::View;
 
 use self::feed::RegionFeed;
-pub use self::follower::{Follower, Traced};
+use self::follower::Follower;
 use self::kernel::Kernel;
 use self::probes::Probes;
 pub use self::reading::Reading;
+pub use self::reclaim::Reclaimer;
 use self::regions::Regions;
 use self::ring::Ring;
 pub use self::settings::{Limits, Settings};

@@ -1,7 +1,7 @@
 //! A ring buffer of one type of record.
 
 use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{Map, MapData, RingBuf};
 use zerocopy::TryFromBytes;
@@ -25,8 +25,8 @@ impl<T: TryFromBytes> Ring<T> {
     }
 }
 
-impl<T> AsRawFd for Ring<T> {
-    fn as_raw_fd(&self) -> RawFd {
-        self.buffer.as_raw_fd()
+impl<T> AsFd for Ring<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.buffer.as_fd()
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
 use aya::maps::MapData;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::sys::{Cursor, RawMap, Update};
 

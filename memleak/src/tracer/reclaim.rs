@@ -1,0 +1,82 @@
+//! Making room in a long run: dropping the stacks that hold nothing, and their modules.
+
+use std::io;
+
+use memleak_common::stack::{StackId, View};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::kernel::TALLIES_PER_STACK;
+use super::{Reading, Stacks, Tracer};
+use crate::sync::lock;
+
+/// Each module holds files open, so this many new ones are also a reason to reclaim.
+const NEW_MODULES: usize = 256;
+
+pub struct Reclaimer {
+    pub sites_dropped: u64,
+    /// With more stacks than this, the table is crowded.
+    roomy: usize,
+    modules_kept: usize,
+    /// How many allocations each stack had made at the last tick, kept while the table is crowded.
+    activity: FxHashMap<StackId, u64>,
+}
+
+impl Reclaimer {
+    pub fn new(most_stacks: u32) -> Self {
+        Self {
+            sites_dropped: 0,
+            roomy: most_stacks as usize * 3 / 4,
+            modules_kept: 0,
+            activity: FxHashMap::default(),
+        }
+    }
+
+    /// If room is short, drops the stacks that hold nothing and made no call since the last tick.
+    pub fn tick(
+        &mut self,
+        tracer: &Tracer,
+        stacks: &mut Stacks,
+        reading: &Reading,
+    ) -> io::Result<()> {
+        let crowded =
+            stacks.stored.max(reading.tallies.len() / TALLIES_PER_STACK as usize) > self.roomy;
+        if !crowded
+            && lock(&tracer.follower).images.modules.count() < self.modules_kept + NEW_MODULES
+        {
+            self.activity.clear();
+            return Ok(());
+        }
+        let mut in_use = self.busy_stacks(reading);
+        self.sites_dropped += self.activity.keys().filter(|id| !in_use.contains(id)).count() as u64;
+        in_use.extend(lock(&tracer.regions).regions.stacks());
+        for id in stacks.reclaim(&tracer.kernel, &reading.tallies, &in_use)? {
+            lock(&tracer.regions).regions.forget_stack(id);
+        }
+
+        let mut follower = lock(&tracer.follower);
+        let mapped = follower.traced.iter().flat_map(|traced| traced.described.modules());
+        let used = stacks.modules().chain(mapped).collect();
+        follower.images.modules.retain(&used);
+        self.modules_kept = follower.images.modules.count();
+        Ok(())
+    }
+
+    /// The stacks that have blocks outstanding, or have allocated since the last call.
+    fn busy_stacks(&mut self, reading: &Reading) -> FxHashSet<StackId> {
+        let mut busy: FxHashSet<_> = View::ALL.into_iter().map(StackId::lost).collect();
+        let before = std::mem::take(&mut self.activity);
+        for (key, tally) in &reading.tallies {
+            *self.activity.entry(key.stack).or_default() += tally.allocated.records;
+            if tally.outstanding().records > 0 {
+                busy.insert(key.stack);
+            }
+        }
+        busy.extend(
+            self.activity
+                .iter()
+                .filter(|&(id, calls)| before.get(id) != Some(calls))
+                .map(|(id, _)| id),
+        );
+        busy
+    }
+}
