@@ -100,7 +100,8 @@ impl Weight {
     pub fn change(self, site: &Site) -> Option<i64> {
         match self {
             Self::Live => site.delta_bytes,
-            Self::Count | Self::Allocated | Self::AllocatedCount => None,
+            Self::Count => site.judgement.delta_count,
+Self::Allocated | Self::AllocatedCount => None,
         }
     }
 

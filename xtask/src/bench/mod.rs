@@ -9,6 +9,7 @@ mod finding;
 mod pairs;
 mod peers;
 mod regions;
+mod render;
 mod reports;
 mod samples;
 mod sampling;
@@ -38,6 +39,7 @@ const TOPICS: &[Topic] = &[
     ("allocators", pairs::by_allocator),
     ("attach", attach::run),
     ("reports", reports::run),
+    ("render", render::run),
     ("servers", servers::run),
     ("regions", regions::run),
     ("finding", finding::run),

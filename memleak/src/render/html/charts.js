@@ -70,7 +70,9 @@ function lineChart(title, seconds, lines, fromZero) {
 function sparkline(seconds, site) {
   const known = site.series?.filter((value) => value != null) ?? [];
   if (known.length < 2 || !(seconds?.at(-1) > 0)) return null;
-  const [low, high] = [-most(known, (value) => -value), most(known, (value) => value)];
+  const [low, highest] = [-most(known, (value) => -value), most(known, (value) => value)];
+  // Ripples on a large, level site must not look like a climb.
+  const high = isGrowing(site) ? highest : Math.max(highest, site.weights[0]);
   const x = (at) => 2 + (at / seconds.at(-1)) * 86;
   const y = (value) => 20 - ((value - low) / (high - low || 1)) * 18;
   const line = svg('path', { d: linePath(seconds, site.series, x, y) });

@@ -31,6 +31,7 @@ pub struct Page<'a> {
 #[derive(Serialize)]
 struct PageView<'a> {
     name: &'static str,
+    exact: bool,
     facts: Vec<(Text, Text, Tone)>,
     timeline: Option<&'a Timeline>,
     sizes: Option<&'a Sizes>,
@@ -99,7 +100,7 @@ impl<'a> Builder<'a, '_> {
 
     fn view(&mut self, kind: ViewKind, view: &'a View) -> PageView<'a> {
         PageView {
-            name: kind.name(),
+            name: kind.name(), exact: view.exact,
             facts: self.facts(facts::summary(self.snapshot, kind, view)),
             timeline: view.timeline.as_ref(),
             sizes: view.sizes.as_ref(),

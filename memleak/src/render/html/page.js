@@ -12,7 +12,7 @@ function showVerdict() {
   const [headline, others] = verdict ? text(verdict[1]).split('; ') : ['nothing was seen'];
   $('verdict').className = verdict?.[2] ?? 'caution';
   $('headline').textContent = headline;
-  $('subline').textContent = others ? `Sites by other verdicts: ${others}` : '';
+  $('subline').textContent = others ? `${verdict[2] === 'alarm' ? 'Other sites' : 'Sites'}: ${others}` : '';
   refill($('facts'), factList(view.facts.filter((fact) => fact !== verdict)));
   const card = (site) =>
     html('button', { class: 'suspect', onclick: () => reveal(site) },
@@ -76,11 +76,13 @@ function update() {
     (flame.focus.parent ? `, under ${flame.focus.name}` : '');
   $('unzoom').hidden = !flame.focus.parent;
   flame.draw(matching);
-  table.load(sites, view.timeline?.seconds, weight, matching);
+  table.load(sites, view, weight, matching);
 }
 
 function reweigh() {
-  flame.load(view.sites, measure($('weight').selectedIndex));
+  $('growing-choice').hidden = !view.sites.some(isGrowing);
+  const onlyGrowing = $('only-growing').checked && !$('growing-choice').hidden;
+  flame.load(onlyGrowing ? view.sites.filter(isGrowing) : view.sites, measure($('weight').selectedIndex));
   $('flame-key').textContent =
     `Click a frame to zoom. ${flame.differential ? 'Red grew, blue shrank.' : 'A red line marks what is growing.'}`;
   update();
@@ -101,6 +103,7 @@ $('target').textContent = data.target;
 $('when').textContent = (data.kind === 'snapshot' ? '' : `${data.kind}, up to `) + moment((data.end - data.start) / 1000);
 $('weight').value = data.weight;
 $('weight').addEventListener('change', reweigh);
+$('only-growing').addEventListener('change', reweigh);
 $('search').addEventListener('input', update);
 $('unzoom').addEventListener('click', () => {
   flame.focus = flame.root;

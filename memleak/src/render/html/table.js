@@ -18,16 +18,17 @@ class Table {
   }
 
   // `sites` come most suspect first, which is the order of the first column.
-  load(sites, seconds, weight, matching) {
+  load(sites, view, weight, matching) {
     Object.assign(this, { sites, matching, rows: PAGE_ROWS });
     const change = (site) => site.change[0] ?? 0;
+    const about = view.exact ? '' : '~';
     this.columns = [
       { title: 'Verdict', cell: badge, order: () => 0 },
       { title: 'Rate', cell: (site) => site.rate && rate(site.rate), order: (site) => site.rate ?? 0, class: 'number' },
-      { title: weight.live ? 'Outstanding' : 'Allocated', cell: (site) => bytes(weight.bytes(site)), order: weight.bytes, class: 'number' },
-      { title: 'Count', cell: (site) => count(weight.count(site)), order: weight.count, class: 'number' },
+      { title: weight.live ? 'Outstanding' : 'Allocated', cell: (site) => about + bytes(weight.bytes(site)), order: weight.bytes, class: 'number' },
+      { title: 'Count', cell: (site) => about + count(weight.count(site)), order: weight.count, class: 'number' },
       { title: 'Change', cell: (site) => change(site) && signed(change(site), bytes), order: change, class: 'number' },
-      { title: 'Over time', cell: (site) => sparkline(seconds, site) },
+      { title: 'Over time', cell: (site) => sparkline(view.timeline?.seconds, site) },
       { title: 'Site', cell: siteName, class: 'name' },
     ];
     this.draw();

@@ -87,6 +87,8 @@ fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'stati
         if judgement.ignored { "ignored" } else { facts::verdict_word(judgement.verdict) };
     let figure = |text: Option<String>| Line::from(text.unwrap_or_default()).right_aligned();
     let seconds = view.timeline.as_ref().map_or(&[][..], |timeline| &timeline.seconds);
+    // Ripples on a large, level site must not look like a climb.
+    let scale = if judgement.is_finding() { 1 } else { site.bytes.max(1) };
     let mut name = Line::from(stacks.headline(site));
     let callers = stacks.telling(site).iter().skip(1).take(12);
     name.extend(callers.map(|&index| format!(" ← {}", stacks.name(index)).dim()));
@@ -96,16 +98,17 @@ fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'stati
         figure(Some(format!("{}{}", if view.exact { "" } else { "~" }, facts::size(site.bytes)))),
         figure(Some(units::count(site.count))),
         figure((change != 0).then(|| facts::change(change as f64))),
-        Line::styled(format!(" {}", sparkline(seconds, &judgement.series)), tone),
+        Line::styled(format!(" {}", sparkline(seconds, &judgement.series, scale)), tone),
         name,
     ]
 }
 
-/// The series at even steps of time, which its own points are not.
-fn sparkline(seconds: &[f64], series: &[Option<i64>]) -> String {
+/// The series at even steps of time, which its own points are not. A full bar stands for at least
+/// `scale` bytes.
+fn sparkline(seconds: &[f64], series: &[Option<i64>], scale: u64) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let known = || series.iter().flatten().map(|&value| value as f64);
-    let (low, high) = (known().fold(0.0, f64::min), known().fold(1.0, f64::max));
+    let (low, high) = (known().fold(0.0, f64::min), known().fold(scale as f64, f64::max));
     let end = seconds.last().copied().unwrap_or(0.0);
     let bar = |step: usize| {
         let time = end * (step as f64 / SPARK_WIDTH as f64);
@@ -123,7 +126,7 @@ mod tests {
     #[test]
     fn a_sparkline_follows_time_and_leaves_gaps() {
         let series = [Some(0), None, Some(400), Some(700)];
-        assert_eq!(sparkline(&[0.0, 6.0, 9.0, 12.0], &series), "▁▁▁▁▁   ▅▅▅█");
-        assert_eq!(sparkline(&[], &series).trim(), "");
+        assert_eq!(sparkline(&[0.0, 6.0, 9.0, 12.0], &series, 1), "▁▁▁▁▁   ▅▅▅█");
+        assert_eq!(sparkline(&[], &series, 1).trim(), "");
     }
 }
