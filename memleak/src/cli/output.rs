@@ -52,6 +52,11 @@ fn view_parser() -> impl TypedValueParser<Value = ViewKind> {
 }
 
 impl OutputArgs {
+    /// As if `--output` were the only flag.
+    pub fn to_file(path: PathBuf) -> Self {
+        Self { output: Some(path), ..Self::default() }
+    }
+
     /// Opens the destination, so that a bad one is known before any tracing.
     pub fn resolve(self) -> Result<Output> {
         let path = self.output.as_deref();

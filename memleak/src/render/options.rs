@@ -101,7 +101,7 @@ impl Weight {
         match self {
             Self::Live => site.delta_bytes,
             Self::Count => site.judgement.delta_count,
-Self::Allocated | Self::AllocatedCount => None,
+            Self::Allocated | Self::AllocatedCount => None,
         }
     }
 

@@ -85,6 +85,9 @@ fn holds(kind: Kind, view: &View, site: &Site) -> Fact {
         Some(Backing::Reserved) => " of address space, only reserved",
         None => "",
     };
+    if let Some(resident) = site.resident_bytes {
+        text += &format!(", {} resident", size(resident));
+    }
     let net = site.judgement.net_bytes.map(|net| net as f64);
     if let Some(net) = net.filter(|&net| net < 0.9 * site.bytes as f64) {
         text += &format!(", {} net of what it replaced", change(net));

@@ -44,6 +44,8 @@ struct PageSite<'a> {
     id: SiteHash,
     /// Innermost first, and never empty.
     stack: Vec<usize>,
+    /// Where in `stack` the program's own code starts.
+    own: usize,
     /// The first is the verdict.
     facts: Vec<(Text, Text, Tone)>,
     /// In the order of the values of `--weight`.
@@ -100,7 +102,8 @@ impl<'a> Builder<'a, '_> {
 
     fn view(&mut self, kind: ViewKind, view: &'a View) -> PageView<'a> {
         PageView {
-            name: kind.name(), exact: view.exact,
+            name: kind.name(),
+            exact: view.exact,
             facts: self.facts(facts::summary(self.snapshot, kind, view)),
             timeline: view.timeline.as_ref(),
             sizes: view.sizes.as_ref(),
@@ -111,12 +114,14 @@ impl<'a> Builder<'a, '_> {
 
     fn site(&mut self, view: &View, site: &'a Site) -> PageSite<'a> {
         let mut stack = self.stacks.telling(site).to_vec();
+        let own = stack.len() - self.stacks.own(site).len();
         if stack.is_empty() || site.truncated {
             stack.push(self.snapshot.frames.len() + usize::from(!stack.is_empty()));
         }
         PageSite {
             id: site.id,
             stack,
+            own,
             facts: self.facts(facts::site_facts(self.snapshot.kind, view, site)),
             weights: Weight::value_variants().iter().map(|weight| weight.of(site)).collect(),
             rate: facts::telling_rate(&site.judgement),

@@ -18,7 +18,7 @@ function showVerdict() {
     html('button', { class: 'suspect', onclick: () => reveal(site) },
       html('span', { class: 'name' }, siteName(site)),
       sparkline(view.timeline?.seconds, site),
-      html('span', { class: 'name quiet' }, framePlace(site.stack[0])),
+      html('span', { class: 'name quiet' }, framePlace(site.stack[site.own])),
       html('span', { class: 'evidence' }, text(site.facts[0][1])));
   refill($('suspects'), view.sites.filter(isGrowing).slice(0, 3).map(card));
 }
@@ -29,9 +29,9 @@ function showTimeline() {
   const leading = view.sites.filter((site) => site.series).slice(0, COOL.length);
   // Two sites in one function are told apart by the first caller that they do not share.
   const label = (site) => {
-    const nameAt = (other, depth) => depth < other.stack.length && frameName(other.stack[depth]);
+    const nameAt = (other, depth) => other.own + depth < other.stack.length && frameName(other.stack[other.own + depth]);
     const twins = leading.filter((other) => nameAt(other, 0) === nameAt(site, 0));
-    const depth = site.stack.findIndex((_, i) => twins.some((other) => nameAt(other, i) !== nameAt(site, i)));
+    const depth = site.stack.slice(site.own).findIndex((_, i) => twins.some((other) => nameAt(other, i) !== nameAt(site, i)));
     return nameAt(site, 0) + (depth > 0 ? ` ← ${nameAt(site, depth)}` : '');
   };
   const lines = leading.map((site) =>

@@ -2,10 +2,10 @@
 
 const PAGE_ROWS = 25;
 
-// The innermost function, and as many of its callers as fit.
+// The program's innermost function, and as many of its callers as fit.
 const siteName = (site) => [
-  html('b', {}, frameName(site.stack[0])),
-  html('span', { class: 'quiet' }, site.stack.slice(1, 6).map((frame) => ` ← ${frameName(frame)}`).join('')),
+  html('b', {}, frameName(site.stack[site.own])),
+  html('span', { class: 'quiet' }, site.stack.slice(site.own + 1, site.own + 8).map((frame) => ` ← ${frameName(frame)}`).join('')),
 ];
 
 class Table {

@@ -50,17 +50,18 @@ impl<'a> Stacks<'a> {
         Some(printable(path.rsplit('/').next()?))
     }
 
-    /// What follows a frame's name: "src/session.c:31 [api] (inlined)".
+    /// What follows a frame's name: "src/session.c:31 [api+0x1a2b]". The offset tells apart calls
+    /// that have no line, or share one.
     pub fn place(&self, index: usize) -> String {
         let frame = self.frame(index);
         let source = frame.file.as_deref().map(printable).map(|file| match frame.line {
             Some(line) => format!("{file}:{line}"),
             None => file,
         });
-        let module = self.module(index).filter(|_| frame.function.is_some());
+        let module = self.module(index).filter(|_| frame.function.is_some() && !frame.inlined);
         let parts = [
             source,
-            module.map(|module| format!("[{}]", module.trim_matches(['[', ']']))),
+            module.map(|module| format!("[{}+{}]", module.trim_matches(['[', ']']), frame.offset)),
             frame.inlined.then(|| "(inlined)".into()),
             frame.guessed.then(|| "(guessed)".into()),
         ];
@@ -70,12 +71,7 @@ impl<'a> Stacks<'a> {
     /// A site's stack without the allocator's wrappers at its inner end and the runtime's start-up
     /// at its outer end. A stack that has nothing else stays whole.
     pub fn telling<'s>(&self, site: &'s Site) -> &'s [usize] {
-        let role = |index: usize| {
-            *self.roles[index].get_or_init(|| match &self.frame(index).function {
-                Some(function) => Role::of_function(function),
-                None => Role::of_nameless(&self.module(index).unwrap_or_default()),
-            })
-        };
+        let role = |index| self.role(index);
         let stack = &site.stack[..];
         let inner = stack.iter().take_while(|&&index| role(index) == Role::Allocator).count();
         let mut outer = stack.len();
@@ -89,8 +85,21 @@ impl<'a> Stacks<'a> {
         if inner < outer { &stack[inner..outer] } else { stack }
     }
 
+    /// The telling frames from the innermost that is not of a standard library, if any is not.
+    pub fn own<'s>(&self, site: &'s Site) -> &'s [usize] {
+        let stack = self.telling(site);
+        &stack[stack.iter().position(|&index| self.role(index) == Role::Program).unwrap_or(0)..]
+    }
+
+    fn role(&self, index: usize) -> Role {
+        *self.roles[index].get_or_init(|| {
+            let module = self.module(index).unwrap_or_default();
+            Role::of(self.frame(index).function.as_deref(), &module)
+        })
+    }
+
     /// The one frame that best stands for a site.
     pub fn headline(&self, site: &Site) -> String {
-        self.telling(site).first().map_or(NO_STACK.into(), |&index| self.name(index))
+        self.own(site).first().map_or(NO_STACK.into(), |&index| self.name(index))
     }
 }

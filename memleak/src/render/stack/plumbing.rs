@@ -3,6 +3,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Program,
+    /// A standard container or routine: worth showing, but its caller says more.
+    Library,
     /// Passes a request on to the allocator.
     Allocator,
     /// Starts the program or a thread: this frame and all outside it are the same everywhere.
@@ -77,8 +79,25 @@ const GLUE: &[&str] = &[
     "core::ops::function::FnOnce::call_once*",
 ];
 
+const LIBRARY: &[&str] = &[
+    "std::*",
+    "__gnu_cxx::*",
+    "alloc::*",
+    "core::*",
+    "hashbrown::*",
+    "T as alloc::*",
+    "str as alloc::*",
+];
+
+const C_LIBRARY: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
+
 impl Role {
-    pub fn of_function(name: &str) -> Self {
+    pub fn of(function: Option<&str>, module: &str) -> Self {
+        let in_c_library = C_LIBRARY.iter().any(|name| module.starts_with(name));
+        let Some(name) = function else {
+            // A stripped C library has no names for the functions that call `main` and start threads.
+            return if in_c_library { Self::Glue } else { Self::Program };
+        };
         let path = normalised(name);
         let listed = |names: &[&str]| {
             names.iter().any(|name| match name.strip_suffix('*') {
@@ -92,16 +111,8 @@ impl Role {
             Self::Entry
         } else if listed(GLUE) || (path.starts_with("fn() ") && path.ends_with("::call_once")) {
             Self::Glue
-        } else {
-            Self::Program
-        }
-    }
-
-    /// A stripped C library has no names for the functions that call `main` and start threads.
-    pub fn of_nameless(module: &str) -> Self {
-        let c_library = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
-        if c_library.iter().any(|name| module.starts_with(name)) {
-            Self::Glue
+        } else if in_c_library || listed(LIBRARY) {
+            Self::Library
         } else {
             Self::Program
         }

@@ -92,6 +92,14 @@ fn plumbing_is_folded_at_both_ends_only() {
 }
 
 #[test]
+fn a_site_goes_by_the_programs_own_frame() {
+    let mut snapshot = service();
+    snapshot.frames[1].function = Some("std::list<int>::push_back".into());
+    let site = &snapshot.heap.as_ref().unwrap().sites[0];
+    assert_eq!(super::Stacks::new(&snapshot).headline(site), "open_session");
+}
+
+#[test]
 fn json_reads_back_and_keeps_its_totals_when_cut() {
     let whole = render(&service(), Format::Json, Options::default());
     assert_eq!(whole.lines().count(), 1);

@@ -9,6 +9,7 @@ use super::{Mode, Top};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Save,
+    Redraw,
     Quit,
 }
 
@@ -30,7 +31,11 @@ impl Top {
     pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
         self.message = None;
         if key.modifiers.contains(KeyModifiers::CONTROL) {
-            return matches!(key.code, KeyCode::Char('c' | '\\')).then_some(Request::Quit);
+            return match key.code {
+                KeyCode::Char('c') => Some(Request::Quit),
+                KeyCode::Char('l') => Some(Request::Redraw),
+                _ => None,
+            };
         }
         match (self.mode, key.code) {
             (Mode::Filter, code) => self.edit_filter(code),

@@ -69,7 +69,7 @@ impl Top {
 
     fn why_empty(&self) -> &'static str {
         if self.view().is_none() {
-            " Waiting for the first reading."
+            " Attaching."
         } else if !self.filter.is_empty() {
             " No site matches the filter. Esc clears it."
         } else if self.baseline.is_some() {
@@ -90,7 +90,7 @@ fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'stati
     // Ripples on a large, level site must not look like a climb.
     let scale = if judgement.is_finding() { 1 } else { site.bytes.max(1) };
     let mut name = Line::from(stacks.headline(site));
-    let callers = stacks.telling(site).iter().skip(1).take(12);
+    let callers = stacks.own(site).iter().skip(1).take(12);
     name.extend(callers.map(|&index| format!(" ← {}", stacks.name(index)).dim()));
     [
         Line::styled(format!(" {verdict}"), tone),

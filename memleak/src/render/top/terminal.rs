@@ -34,6 +34,11 @@ impl Screen {
         Ok(screen)
     }
 
+    /// Wipes out whatever others have written, and has the next frame drawn whole.
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.terminal.clear()
+    }
+
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
         self.terminal.draw(draw).map(drop)
     }
