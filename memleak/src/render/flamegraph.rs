@@ -2,18 +2,21 @@
 
 use std::io;
 
-use inferno::flamegraph::color::{BackgroundColor, BasicPalette, Color, Palette};
+use inferno::flamegraph::color::{
+    BackgroundColor, BasicPalette, Color, Palette, PaletteMap, StrokeColor,
+};
 use inferno::flamegraph::{self, TextTruncateDirection};
 
 use super::facts::{change, counted, size};
 use super::markup::{escape, legal};
-use super::stack::Stacks;
+use super::stack::{NO_STACK, Stacks, TRUNCATED};
 use super::{Weight, folded};
 use crate::snapshot::{Kind, Snapshot, View, ViewKind};
 use crate::units;
 
 /// With more stacks than this, the narrowest frames are left out so that a browser stays quick.
 const MANY_STACKS: usize = 2000;
+const BACKGROUND: Color = Color { r: 0xf7, g: 0xfa, b: 0xf6 };
 
 pub fn render(
     snapshot: &Snapshot,
@@ -29,12 +32,15 @@ pub fn render(
     let lines = folded::lines(snapshot, view, weight, |site| stacks.telling(site));
     let lines: Vec<_> = lines.into_iter().map(|line| legal(&line)).collect();
 
+    let mut greens = greens(snapshot, &stacks);
     let mut options = flamegraph::Options::default();
     options.title = title;
     options.subtitle = Some(subtitle(snapshot, view, weight));
     options.count_name = if weight.is_count() { "allocations" } else { "bytes" }.into();
     options.colors = Palette::Basic(BasicPalette::Mem);
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 0xf7, g: 0xfa, b: 0xf6 }));
+    options.palette_map = Some(&mut greens);
+    options.stroke_color = StrokeColor::Color(BACKGROUND);
+    options.bgcolors = Some(BackgroundColor::Flat(BACKGROUND));
     options.deterministic = true;
     options.frame_height = 18;
     options.text_truncate_direction = TextTruncateDirection::Right;
@@ -46,6 +52,18 @@ pub fn render(
     flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
     svg.push(b'\n');
     Ok(svg)
+}
+
+/// The usual memory palette, in tints that black text is easier to read on.
+fn greens(snapshot: &Snapshot, stacks: &Stacks) -> PaletteMap {
+    let names = (0..snapshot.frames.len()).map(|index| folded::field(&stacks.name(index)));
+    let mut greens = PaletteMap::default();
+    // The root has the empty name.
+    for name in names.chain(["", NO_STACK, TRUNCATED].map(String::from)) {
+        let [r, g, b, ..] = xxhash_rust::xxh3::xxh3_64(name.as_bytes()).to_le_bytes();
+        greens.insert(name, Color { r: 95 + r / 4, g: 198 + g / 8, b: 110 + b / 4 });
+    }
+    greens
 }
 
 fn title(snapshot: &Snapshot, kind: ViewKind, weight: Weight) -> String {

@@ -58,7 +58,7 @@ pub fn lines<'a>(
 }
 
 /// The format has no escapes, so a name must not look like a separator, a weight or a comment.
-fn field(name: &str) -> String {
+pub fn field(name: &str) -> String {
     let mut name = name.trim().replace(';', ":");
     if let Some((_, last)) = name.rsplit_once(' ')
         && last.chars().all(|c| c.is_ascii_digit() || c == '.')

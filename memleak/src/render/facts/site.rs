@@ -43,10 +43,16 @@ pub fn site_facts(kind: Kind, view: &View, site: &Site) -> Vec<Fact> {
     facts.extend(sizes(site));
     facts.extend(holders(site));
     facts.extend(site.peeks.iter().map(|peek| {
-        let contents = peek.text.as_ref().map_or(peek.hex.clone(), |text| format!("\"{text}\""));
+        let contents =
+            peek.text.as_ref().map_or_else(|| in_words(&peek.hex), |text| format!("\"{text}\""));
         Fact::new("peek", format!("{} ({}): {contents}", peek.address, size(peek.size)))
     }));
     facts
+}
+
+/// Eight bytes to a group, so that pointers stand out.
+fn in_words(hex: &str) -> String {
+    hex.as_bytes().chunks(16).map(String::from_utf8_lossy).collect::<Vec<_>>().join(" ")
 }
 
 fn verdict(judgement: &Judgement) -> Fact {

@@ -73,7 +73,8 @@ class Flame {
   box(node, left, width, matching) {
     const frames = (site) => matching[site.stack.at(-node.depth)];
     const matches = matching && node.parent && node.sites.some(frames);
-    const growing = this.differential ? 0 : sum(node.sites, (site) => (isGrowing(site) ? this.width(site) : 0));
+    const growsHere = (site) => site.stack.length === node.depth && isGrowing(site) && !this.differential;
+    const growing = sum(node.sites.filter(growsHere), this.width);
     const box = html('div', {
       class: [matches && 'match', node.depth < this.focus.depth && 'caller', growing && 'grows'].filter(Boolean).join(' '),
       style: `left:${left * 100}%;width:${width * 100}%;top:${node.depth * FRAME_HEIGHT}px;` +

@@ -48,7 +48,7 @@ function showDistributions() {
   refill($('distributions'), [
     barChart('Requests by size', requests.map(({ from, count: value }) =>
       ({ label: `from ${bytes(from)}`, value, figure: count(value) }))),
-    barChart('Growing sizes', growing.map(({ size, blocks_per_minute: pace }) =>
+    barChart('Growing sizes', growing.slice(0, 12).map(({ size, blocks_per_minute: pace }) =>
       ({ label: `${count(size)} bytes`, value: size * pace, figure: `+${pace < 10 ? pace.toFixed(1) : count(pace)} a minute` }))),
     barChart('Outstanding by age', view.ages.map((age) =>
       ({ label: `under ${duration(age.under_seconds)}`, value: age.bytes, figure: bytes(age.bytes) }))),
@@ -84,7 +84,7 @@ function reweigh() {
   const onlyGrowing = $('only-growing').checked && !$('growing-choice').hidden;
   flame.load(onlyGrowing ? view.sites.filter(isGrowing) : view.sites, measure($('weight').selectedIndex));
   $('flame-key').textContent =
-    `Click a frame to zoom. ${flame.differential ? 'Red grew, blue shrank.' : 'A red line marks what is growing.'}`;
+    `Click a frame to zoom. ${flame.differential ? 'Red grew, blue shrank.' : 'A red line is under each growing site.'}`;
   update();
 }
 

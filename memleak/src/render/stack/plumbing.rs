@@ -89,6 +89,33 @@ const LIBRARY: &[&str] = &[
     "str as alloc::*",
 ];
 
+/// Programs' own names for malloc, where the program is widespread.
+const WRAPPERS: &[&str] = &[
+    "xmalloc",
+    "xcalloc",
+    "xrealloc",
+    "xstrdup",
+    "zmalloc*",
+    "zcalloc*",
+    "zrealloc*",
+    "ztrymalloc*",
+    "ztrycalloc*",
+    "ztryrealloc*",
+    "g_malloc*",
+    "g_realloc*",
+    "CRYPTO_malloc",
+    "CRYPTO_zalloc",
+    "CRYPTO_realloc",
+    "ngx_alloc",
+    "ngx_calloc",
+    "ngx_memalign",
+    "PyMem_*",
+    "_PyMem_*",
+    "PyObject_Malloc",
+    "_PyObject_Malloc",
+    "Perl_safesys*",
+];
+
 const C_LIBRARY: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
 
 impl Role {
@@ -111,7 +138,7 @@ impl Role {
             Self::Entry
         } else if listed(GLUE) || (path.starts_with("fn() ") && path.ends_with("::call_once")) {
             Self::Glue
-        } else if in_c_library || listed(LIBRARY) {
+        } else if in_c_library || listed(LIBRARY) || listed(WRAPPERS) {
             Self::Library
         } else {
             Self::Program

@@ -5,7 +5,7 @@ use crate::render::options::Amount;
 use crate::render::{Options, select};
 use crate::snapshot::{Kind, Pattern, Site, Snapshot, Verdict, View};
 
-const DEFAULT_TOP: usize = 10;
+pub const DEFAULT_TOP: usize = 10;
 
 pub struct Entry<'a> {
     pub site: &'a Site,

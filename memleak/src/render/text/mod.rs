@@ -7,7 +7,7 @@ mod sizes;
 use std::fmt::{self, Write};
 
 use jiff::tz::TimeZone;
-use listing::{Entry, Listing};
+use listing::{DEFAULT_TOP, Entry, Listing};
 use page::{DIM, Page, STRONG};
 
 use super::facts::{self, Fact};
@@ -46,7 +46,12 @@ impl Report<'_> {
             self.site(view, entry)?;
         }
         if self.options.sizes {
-            sizes::write(&mut self.page, view, &self.stacks)?;
+            sizes::write(
+                &mut self.page,
+                view,
+                &self.stacks,
+                self.options.top.unwrap_or(DEFAULT_TOP),
+            )?;
         }
         writeln!(self.page)
     }

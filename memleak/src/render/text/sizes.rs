@@ -9,8 +9,9 @@ use crate::snapshot::{GrowingSize, SizeBucket, View};
 use crate::units;
 
 const BAR_WIDTH: f64 = 40.0;
+const SITES_TO_A_SIZE: usize = 3;
 
-pub fn write(page: &mut Page, view: &View, stacks: &Stacks) -> fmt::Result {
+pub fn write(page: &mut Page, view: &View, stacks: &Stacks, top: usize) -> fmt::Result {
     let Some(sizes) = &view.sizes else {
         return writeln!(page, "\n  No sizes were recorded for this view.");
     };
@@ -22,7 +23,11 @@ pub fn write(page: &mut Page, view: &View, stacks: &Stacks) -> fmt::Result {
     }
     page.paint(STRONG, "\n  Growing sizes:")?;
     writeln!(page)?;
-    sizes.growing.iter().try_for_each(|size| growing(page, size, view, stacks))
+    sizes.growing.iter().take(top).try_for_each(|size| growing(page, size, view, stacks))?;
+    match sizes.growing.len().saturating_sub(top) {
+        0 => Ok(()),
+        more => writeln!(page, "  and {} (-T)", counted(more as u64, "more size")),
+    }
 }
 
 fn histogram(page: &mut Page, buckets: &[SizeBucket]) -> fmt::Result {
@@ -45,11 +50,14 @@ fn growing(page: &mut Page, size: &GrowingSize, view: &View, stacks: &Stacks) ->
     };
     let (bytes, blocks) = (units::count(size.size), counted(size.count, "block"));
     writeln!(page, "  {bytes:>10} bytes: {pace} a minute, {blocks} outstanding")?;
-    for &id in &size.sites {
+    for &id in size.sites.iter().take(SITES_TO_A_SIZE) {
         let site = view.sites.iter().find(|site| site.id == id);
-        write!(page, "\t\tfrom {}", site.map_or("a site".into(), |site| stacks.headline(site)))?;
+        write!(page, "\t    from {}", site.map_or("a site".into(), |site| stacks.headline(site)))?;
         page.paint(DIM, &format!("  site {id}"))?;
         writeln!(page)?;
     }
-    Ok(())
+    match size.sites.len().saturating_sub(SITES_TO_A_SIZE) {
+        0 => Ok(()),
+        more => writeln!(page, "\t    and {}", counted(more as u64, "more site")),
+    }
 }

@@ -4,7 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::Paragraph;
+use ratatui::widgets::{Block, Borders, Paragraph};
 
 use super::keys::KEYS;
 use super::{Mode, Top};
@@ -105,10 +105,11 @@ impl Top {
         }
         let why = self.site().into_iter().take(1);
         let heights =
-            [Constraint::Length(head.len() as u16 + 1), Constraint::Fill(1), Constraint::Length(2)];
+            [Constraint::Length(head.len() as u16 + 1), Constraint::Fill(1), Constraint::Length(3)];
         let [top, table, bottom] = Layout::vertical(heights).areas(area);
         frame.render_widget(Paragraph::new(head), top);
-        frame.render_widget(Paragraph::new(wrapped(why, area.width)), bottom);
+        let rule = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
+        frame.render_widget(Paragraph::new(wrapped(why, area.width)).block(rule), bottom);
         self.table(frame, table);
     }
 
@@ -132,7 +133,7 @@ impl Top {
     }
 
     fn info(&self) -> Vec<Entry> {
-        let keys = KEYS.iter().map(|&(key, _, meaning)| (key.bold(), meaning.into()));
+        let keys = KEYS.iter().map(|&(key, _, meaning)| (padded(key).bold(), meaning.into()));
         self.summary().iter().map(entry).chain([Entry::default()]).chain(keys).collect()
     }
 
@@ -152,9 +153,13 @@ impl Top {
     }
 }
 
+fn padded(label: &str) -> String {
+    format!("{label:0$}", LABEL_WIDTH - 1)
+}
+
 fn entry(fact: &Fact) -> Entry {
     let text = if fact.tone == Tone::Alarm { Style::new().bold() } else { Style::new() };
-    (Span::styled(fact.label, style(fact.tone)), Span::styled(fact.text.clone(), text))
+    (Span::styled(padded(fact.label), style(fact.tone)), Span::styled(fact.text.clone(), text))
 }
 
 /// Breaks at spaces where it can, and indents what runs over past the labels.
@@ -162,7 +167,6 @@ fn wrapped(entries: impl Iterator<Item = Entry>, width: u16) -> Vec<Line<'static
     let width = usize::from(width).max(2 * LABEL_WIDTH);
     let mut lines = Vec::new();
     for (label, text) in entries {
-        let label = Span::styled(format!("{:1$}", label.content, LABEL_WIDTH - 1), label.style);
         let mut line = Line::from(" ");
         for span in [label, text] {
             for word in span.content.split_inclusive(' ') {
