@@ -180,13 +180,14 @@ impl Follower {
     }
 
     fn refresh(&mut self, index: usize) -> Result<()> {
-        let Traced { pid, process: Some(process), described, .. } = &mut self.traced[index] else {
-            return Ok(());
-        };
-        let is_new = described.anchor.is_none();
-        let result = self.images.refresh(process, described);
+        let traced = &mut self.traced[index];
+        let Some(process) = &traced.process else { return Ok(()) };
+        let is_new = traced.described.anchor.is_none();
+        let result = self.images.refresh(process, &mut traced.described);
         if is_new {
-            lock(&self.regions).regions.adopt(described.generation, *pid);
+            // Only now, since each page with a breakpoint has become anonymous memory.
+            traced.usage = [usage(traced.pid).unwrap_or_default(); 2];
+            lock(&self.regions).regions.adopt(traced.described.generation, traced.pid);
         }
         result
     }
@@ -214,9 +215,8 @@ impl Follower {
     }
 
     fn replace_image(&mut self, index: usize, generation: Generation) {
-        let traced = &mut self.traced[index];
-        let before = std::mem::replace(&mut traced.described, Described::new(generation));
-        traced.usage = [usage(traced.pid).unwrap_or_default(); 2];
+        let before =
+            std::mem::replace(&mut self.traced[index].described, Described::new(generation));
         self.images.retire(before.generation);
         self.discard(&before);
     }

@@ -8,7 +8,6 @@ use memleak_common::process::Generation;
 use super::images::Described;
 use crate::snapshot::{self, Exit, Usage};
 use crate::target::Process;
-use crate::target::usage::usage;
 
 pub struct Traced {
     pub pid: u32,
@@ -30,7 +29,7 @@ impl Traced {
             process,
             exit: None,
             described: Described::new(generation),
-            usage: [usage(pid).unwrap_or_default(); 2],
+            usage: Default::default(),
             patience: Patience { pause: Duration::ZERO, due: Instant::now() },
         }
     }
