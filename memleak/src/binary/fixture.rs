@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 
-use super::elf::{Elf, Source};
+use super::elf::Elf;
 
 pub const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 pub const GLIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
@@ -20,7 +19,14 @@ pub const CODE: u64 = 120;
 pub fn open(path: impl AsRef<Path>) -> Elf {
     let path = path.as_ref();
     let file = File::open(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    Elf::parse(Source::of_file(Arc::new(file)).unwrap()).unwrap()
+    Elf::open(file).unwrap()
+}
+
+pub fn in_memory(bytes: &[u8]) -> File {
+    let mut file =
+        File::from(rustix::fs::memfd_create("elf", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    file
 }
 
 /// What a program prints, given `input`.
@@ -68,7 +74,7 @@ pub fn of_code(code: &[u8]) -> Elf {
     let header = [identity, 0, 3 | 62 << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, 1];
     let segment = [1 | 5 << 32, 0, 0, 0, size, size, 4096];
     let words = header.into_iter().chain(segment).flat_map(u64::to_le_bytes);
-    Elf::parse(Source::Memory(words.chain(code.iter().copied()).collect())).unwrap()
+    Elf::open(in_memory(&words.chain(code.iter().copied()).collect::<Vec<_>>())).unwrap()
 }
 
 /// The file as `sstrip` would leave it.
@@ -76,7 +82,7 @@ pub fn without_sections(path: impl AsRef<Path>) -> Elf {
     let mut bytes = std::fs::read(path).unwrap();
     bytes[40..48].fill(0);
     bytes[60..64].fill(0);
-    Elf::parse(Source::Memory(bytes)).unwrap()
+    Elf::open(in_memory(&bytes)).unwrap()
 }
 
 /// The address and text of each instruction, as binutils decodes them.

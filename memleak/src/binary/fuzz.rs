@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::elf::{Elf, Source};
-use super::fixture::{ARM_GCC, compile};
+use super::elf::Elf;
+use super::fixture::{ARM_GCC, compile, in_memory};
 use super::{Choice, Pool, probes, unwind};
 
 /// An allocator with a switch, a PLT, tail calls and musl's mark, in a few kilobytes.
@@ -50,10 +50,11 @@ fn damage() -> impl Strategy<Value = Vec<u8>> {
     ]
 }
 
-fn examine(image: Vec<u8>) {
-    let Ok(elf) = Elf::parse(Source::Memory(image)) else { return };
+fn examine(image: &[u8]) {
+    let Ok(elf) = Elf::open(in_memory(image)) else { return };
     if let Ok(rows) = unwind::rows(&elf) {
         assert!(rows[0].start == 0 && rows.is_sorted_by(|a, b| a.start < b.start));
+        assert!(unwind::coverage(&elf).is_ok_and(|it| it.missing <= it.total));
     }
     for return_probes in [true, false] {
         let pools = vec!["alloc=get:2".parse().unwrap()];
@@ -84,7 +85,7 @@ proptest! {
             image[at..][..bytes.len()].copy_from_slice(&bytes);
         }
         image.truncate(cut.map_or(usize::MAX, |cut| cut.index(image.len())));
-        examine(image);
+        examine(&image);
     }
 
     #[test]

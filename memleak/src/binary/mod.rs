@@ -12,39 +12,40 @@ mod fixture;
 mod fuzz;
 mod probes;
 
+#[cfg(test)]
+mod tests;
 mod unwind;
 
 use std::fs::File;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use memleak_common::unwind::Row;
 
-use elf::{Elf, Segment, Source};
+use elf::{Elf, Foreign, Segment};
 pub use probes::{Choice, Discovery, Pool, Probe};
+pub use unwind::Coverage;
 
 /// musl's shared library exports the first, and a static program has the second.
 const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
 
 /// An executable or a shared library. Only its headers stay in memory.
 pub struct Binary {
-    file: Arc<File>,
     elf: Elf,
 }
 
 impl Binary {
     /// Fails unless `file` is a regular file in ELF format, for the machine that memleak runs on.
     pub fn open(file: File) -> Result<Self> {
-        let file = Arc::new(file);
-        let elf = Elf::parse(Source::of_file(file.clone())?)?;
-        let (its, ours) = (elf.arch.name, std::env::consts::ARCH);
-        ensure!(its == ours, "it is built for {its}, and this memleak traces only {ours} code");
-        Ok(Self { file, elf })
+        let elf = Elf::open(file)?;
+        ensure!(elf.arch.name == std::env::consts::ARCH, Foreign(elf.arch.name));
+        Ok(Self { elf })
     }
 
     pub fn file(&self) -> &Arc<File> {
-        &self.file
+        &self.elf.source.file
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -90,6 +91,11 @@ impl Binary {
         unwind::rows(&self.elf)
     }
 
+    /// How much of its code [`Self::unwind_rows`] has a rule for.
+    pub fn unwind_coverage(&self) -> Result<Coverage> {
+        unwind::coverage(&self.elf)
+    }
+
     /// Finds the allocators that this file defines and places probes on them.
     pub fn probes(&self, choice: &Choice) -> Result<Discovery> {
         probes::discover(&self.elf, choice)
@@ -100,7 +106,11 @@ impl Binary {
     }
 }
 
-/// The unwind table of an ELF image that has no file: the vDSO.
-pub fn image_rows(image: Vec<u8>) -> Result<Vec<Row>> {
-    unwind::rows(&Elf::parse(Source::Memory(image))?)
+/// Fails if the program that a thread runs is for another machine, as a 32-bit one is: its
+/// registers and stacks would be misread. A program that cannot be read passes.
+pub fn check_program(tid: NonZeroU32) -> Result<()> {
+    match File::open(format!("/proc/{tid}/exe")).map(Binary::open) {
+        Ok(Err(error)) if error.is::<Foreign>() => Err(error),
+        _ => Ok(()),
+    }
 }

@@ -18,6 +18,7 @@ pub use debug_files::{DebugFiles, Detail, hex};
 use memleak_common::stack::{Frame, ModuleId};
 use module::Module;
 pub use module::Source;
+pub use perf_map::{PerfMap, advice as perf_map_advice};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use table::Named;
 

@@ -1,7 +1,7 @@
 //! What this kernel offers and what it allows us, found by trying.
 
 use std::num::NonZeroU32;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, bail};
 use aya_obj::obj::copy_instructions;
@@ -28,11 +28,14 @@ pub fn check_kernel() -> Result<()> {
     Ok(())
 }
 
+pub fn held_capabilities() -> CapabilitySet {
+    capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
 /// The capabilities that tracing needs and this process lacks, by name.
-pub fn missing_capabilities() -> Vec<&'static str> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+fn missing_capabilities() -> Vec<&'static str> {
     let needs = [("CAP_BPF", CapabilitySet::BPF), ("CAP_PERFMON", CapabilitySet::PERFMON)];
-    let lacks = |needed| !held.intersects(needed | CapabilitySet::SYS_ADMIN);
+    let lacks = |needed| !held_capabilities().intersects(needed | CapabilitySet::SYS_ADMIN);
     needs.into_iter().filter(|&(_, needed)| lacks(needed)).map(|(name, _)| name).collect()
 }
 
@@ -54,14 +57,18 @@ pub fn with_sudo() -> String {
     format!("sudo {command}")
 }
 
+/// A uprobe program that does nothing.
+pub fn idle_program(kind: LinkKind) -> Result<OwnedFd> {
+    const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
+    Ok(sys::load_uprobe(kind, &copy_instructions(&RETURN_ZERO)?, None, &mut [])?)
+}
+
 /// Whether links of this kind work, for every thread of a process.
 pub fn supports(kind: LinkKind) -> bool {
-    const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
     if kind == LinkKind::Perf {
         return std::path::Path::new("/sys/bus/event_source/devices/uprobe").exists();
     }
-    let Ok(instructions) = copy_instructions(&RETURN_ZERO) else { return false };
-    let Ok(program) = sys::load_uprobe(kind, &instructions, None, &mut []) else { return false };
+    let Ok(program) = idle_program(kind) else { return false };
     let refusal = |pid| {
         let at = Placement { path: c"/", pid, on_return: false };
         sys::link_many(program.as_fd(), kind, at, &[(0, 0)])

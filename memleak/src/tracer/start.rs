@@ -16,7 +16,7 @@ use super::probes::Probes;
 use super::regions::Regions;
 use super::ring::Ring;
 use super::{Follower, Hooks, LinkKind, Settings, Tracer, features, hooks};
-use crate::binary::{Binary, Choice};
+use crate::binary::{self, Choice};
 use crate::symbols::{Source, Symbols};
 use crate::sync::lock;
 use crate::target::{Process, process};
@@ -86,7 +86,10 @@ impl Tracer {
         let mut follower = lock(&self.follower);
         let pids: Vec<_> = processes.iter().map(|process| process.pid).collect();
         for process in processes {
-            check_program(&process)?;
+            if let Some(tid) = process.live_thread() {
+                binary::check_program(tid)
+                    .with_context(|| format!("cannot trace process {}", process.pid))?;
+            }
             follower.adopt(process)?;
         }
         if settings.follow {
@@ -111,18 +114,6 @@ fn link_kind(settings: &Settings) -> Result<LinkKind> {
         "this kernel has no working link of that kind; leave out --link"
     );
     Ok(kind)
-}
-
-/// The registers and stacks of a 32-bit process would be misread.
-fn check_program(process: &Process) -> Result<()> {
-    let program =
-        process.live_thread().and_then(|tid| std::fs::File::open(format!("/proc/{tid}/exe")).ok());
-    match program.map(Binary::open) {
-        Some(Err(error)) if format!("{error:#}").contains("32-bit") => {
-            Err(error.context(format!("cannot trace process {}", process.pid)))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// What the user named must exist, or the report would be empty for no visible reason.

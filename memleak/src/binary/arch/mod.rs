@@ -3,7 +3,7 @@
 mod aarch64;
 mod x86_64;
 
-use memleak_common::cookie::Register;
+use memleak_common::cookie::{FlagTest, Register};
 use memleak_common::unwind::Kind;
 
 use aarch64::AARCH64;
@@ -57,6 +57,8 @@ pub struct Instruction {
     /// The address of the next one.
     pub end: u64,
     pub flow: Flow,
+    /// When a branch is taken, if the probes can tell that from the flags.
+    pub taken_if: Option<FlagTest>,
     pub handling: Handling,
     pub effect: Effect,
     /// The registers that it may change.
@@ -74,6 +76,7 @@ impl Instruction {
             address,
             end: address + length,
             flow: Flow::Next,
+            taken_if: None,
             handling: Handling::Stepped,
             effect: Effect::Other,
             writes: RegisterSet::default(),

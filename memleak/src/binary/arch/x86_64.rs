@@ -4,7 +4,7 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register as X86,
 };
-use memleak_common::cookie::Register;
+use memleak_common::cookie::{FlagTest, Register};
 use memleak_common::unwind::Kind;
 use object::elf;
 
@@ -68,6 +68,10 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         address,
         end: decoded.next_ip(),
         flow,
+        // iced numbers the conditions as the opcodes do, but from 1.
+        taken_if: decoded
+            .is_jcc_short_or_near()
+            .then(|| FlagTest(decoded.condition_code() as u8 - 1)),
         handling: handling(&decoded, bytes),
         effect: effect(&decoded),
         writes: if enters_kernel { writes.with(X86_64.result) } else { writes },

@@ -7,7 +7,10 @@ mod dynamic;
 mod source;
 mod symbols;
 
-use anyhow::{Context, Result, ensure};
+use std::fmt;
+use std::fs::File;
+
+use anyhow::{Result, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::NoteIterator;
@@ -17,8 +20,8 @@ pub use dynamic::{Binding, Slots};
 pub use source::{Extent, LARGEST_READ, Source};
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
-/// The kernel's loader takes about this many.
-const MOST_PROGRAM_HEADERS: u16 = 1170;
+/// Linkers write about a dozen, and each address is looked up among them.
+const MOST_PROGRAM_HEADERS: u16 = 128;
 const LARGEST_NOTES: u64 = 64 << 10;
 const LARGEST_SECTION_NAMES: u64 = 1 << 20;
 const LONGEST_BUILD_ID: usize = 64;
@@ -31,6 +34,8 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     /// The virtual address after the last segment, its zero-filled part included.
     pub end: u64,
+    /// The size of the sections of code. An executable segment may hold data as well.
+    pub code_size: Option<u64>,
     pub build_id: Option<BuildId>,
     /// The Go linker made this file.
     pub is_go: bool,
@@ -58,18 +63,31 @@ pub struct BuildId {
     pub bytes: Vec<u8>,
 }
 
+/// The error for a sound file that is built for what is named here.
+#[derive(Debug)]
+pub struct Foreign(pub &'static str);
+
+impl fmt::Display for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ours = std::env::consts::ARCH;
+        write!(f, "it is built for {}, and this memleak traces only {ours} code", self.0)
+    }
+}
+
+impl std::error::Error for Foreign {}
+
 impl Elf {
-    pub fn parse(source: Source) -> Result<Self> {
+    pub fn open(file: File) -> Result<Self> {
+        let source = Source::new(file)?;
         let header = file_header(&source)?;
-        let machine = header.e_machine.get(LE);
-        let arch = Arch::of(machine)
-            .with_context(|| format!("it is for another processor (ELF machine {machine})"))?;
+        let arch = Arch::of(header.e_machine.get(LE)).ok_or(Foreign("another processor"))?;
         let mut elf = Self {
             source,
             arch,
             entry: header.e_entry.get(LE),
             segments: Vec::new(),
             end: 0,
+            code_size: None,
             build_id: None,
             is_go: false,
             has_interpreter: false,
@@ -171,6 +189,9 @@ impl Elf {
             match section.sh_type.get(LE) {
                 _ if !self.source.holds(offset, size) => {}
                 elf::SHT_NOBITS => {}
+                _ if section.sh_flags.get(LE) & u64::from(elf::SHF_EXECINSTR) != 0 => {
+                    self.code_size = Some(self.code_size.unwrap_or(0).saturating_add(size));
+                }
                 elf::SHT_SYMTAB | elf::SHT_DYNSYM if self.symbol_tables.len() < 2 => {
                     let strings = sections.get(section.sh_link.get(LE) as usize).map(extent);
                     let entries = extent(section);
@@ -192,10 +213,7 @@ impl Elf {
 fn file_header(source: &Source) -> Result<FileHeader64<LE>> {
     ensure!(source.read(0, 4).is_ok_and(|magic| magic == elf::ELFMAG), "it is not an ELF file");
     let header = source.array::<FileHeader64<LE>>(0, 1)?[0];
-    ensure!(
-        header.e_ident.class == elf::ELFCLASS64,
-        "it is a 32-bit file, and memleak traces only 64-bit code"
-    );
-    ensure!(header.e_ident.data == elf::ELFDATA2LSB, "it is for a big-endian processor");
+    ensure!(header.e_ident.class == elf::ELFCLASS64, Foreign("a 32-bit processor"));
+    ensure!(header.e_ident.data == elf::ELFDATA2LSB, Foreign("a big-endian processor"));
     Ok(header)
 }

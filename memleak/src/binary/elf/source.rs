@@ -12,9 +12,10 @@ pub const LARGEST_READ: u64 = 32 << 20;
 /// A long table is read this many entries at a time.
 const BATCH: u64 = 8192;
 
-pub enum Source {
-    File { file: Arc<File>, size: u64 },
-    Memory(Vec<u8>),
+pub struct Source {
+    pub file: Arc<File>,
+    /// When it was opened.
+    pub size: u64,
 }
 
 /// A run of bytes in a [`Source`].
@@ -25,34 +26,22 @@ pub struct Extent {
 }
 
 impl Source {
-    pub fn of_file(file: Arc<File>) -> Result<Self> {
+    pub fn new(file: File) -> Result<Self> {
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "it is not a regular file");
-        Ok(Self::File { file, size: metadata.len() })
-    }
-
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::File { size, .. } => *size,
-            Self::Memory(bytes) => bytes.len() as u64,
-        }
+        Ok(Self { file: Arc::new(file), size: metadata.len() })
     }
 
     pub fn holds(&self, offset: u64, size: u64) -> bool {
-        offset.checked_add(size).is_some_and(|end| end <= self.size())
+        offset.checked_add(size).is_some_and(|end| end <= self.size)
     }
 
     pub fn read(&self, offset: u64, size: u64) -> Result<Vec<u8>> {
         ensure!(self.holds(offset, size), "it is cut short, or its headers are damaged");
         ensure!(size <= LARGEST_READ, "one of its tables is over {} MiB", LARGEST_READ >> 20);
-        match self {
-            Self::Memory(bytes) => Ok(bytes[offset as usize..][..size as usize].to_vec()),
-            Self::File { file, .. } => {
-                let mut bytes = vec![0; size as usize];
-                file.read_exact_at(&mut bytes, offset).context("it cannot be read")?;
-                Ok(bytes)
-            }
-        }
+        let mut bytes = vec![0; size as usize];
+        self.file.read_exact_at(&mut bytes, offset).context("it cannot be read")?;
+        Ok(bytes)
     }
 
     /// `count` ELF structures, one after another.

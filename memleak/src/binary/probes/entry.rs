@@ -72,6 +72,25 @@ fn registers(arch: &Arch, signature: Signature) -> [Option<Register>; 3] {
 
 /// `None` if the kernel would refuse every instruction that could serve.
 pub fn place(arch: &Arch, graph: &Graph, signature: Signature, return_probe: bool) -> Option<Site> {
+    place_avoiding(arch, graph, signature, return_probe, &[])
+}
+
+/// For a function that others may give a return probe, when we must not. The kernel keeps one
+/// uprobe for each offset of a file, and replaces the return address for whoever hits it if any
+/// tracer on the host asked for that. Another memleak would use its usual site, and bcc the entry.
+pub fn place_apart(arch: &Arch, graph: &Graph, signature: Signature) -> Option<Site> {
+    let usual = place(arch, graph, signature, true).map_or(graph.entry, |(address, _)| address);
+    let taken = [usual, graph.entry];
+    (0..=2).rev().find_map(|count| place_avoiding(arch, graph, signature, false, &taken[..count]))
+}
+
+fn place_avoiding(
+    arch: &Arch,
+    graph: &Graph,
+    signature: Signature,
+    return_probe: bool,
+    taken: &[u64],
+) -> Option<Site> {
     // A return probe replaces the word at the stack pointer, or else the link register.
     let may_return_from = |&(address, cookie): &Site| match arch.call_pushes {
         0 => address == graph.entry,
@@ -81,6 +100,7 @@ pub fn place(arch: &Arch, graph: &Graph, signature: Signature, return_probe: boo
     let mut passed_null_test = false;
     for step in prologue(arch, graph, signature) {
         let site = step.state.site(&step.node.instruction, signature, return_probe);
+        let site = site.filter(|(address, _)| !taken.contains(address));
         if let Some(site) = site.filter(|site| !return_probe || may_return_from(site)) {
             let wanted = |(_, held): Site| !site.1.stepped && (held.stepped || passed_null_test);
             if best.is_none_or(wanted) {

@@ -3,6 +3,7 @@
 use memleak_common::cookie::{Cookie, Role};
 use rustc_hash::FxHashSet;
 
+use super::early_exit::Epilogues;
 use super::entry::Site;
 use super::graph::{Destination, Graph, Node};
 use crate::binary::arch::{Arch, Flow, Handling};
@@ -11,10 +12,18 @@ const MOST_EXITS: usize = 48;
 
 /// The sites that see the result, and a [`Role::Throw`] on each jump to an unknown place, after
 /// which the result cannot be seen. `None` if some way out cannot be probed.
-pub fn find(arch: &Arch, graph: &Graph) -> Option<Vec<Site>> {
+pub fn find(arch: &Arch, graph: &Graph, epilogues: Option<&Epilogues>) -> Option<Vec<Site>> {
     let exit = Cookie { to_caller_sp: arch.call_pushes, ..Cookie::new(Role::Exit) };
     let mut sites = Vec::new();
     for Node { instruction, destination, .. } in graph.nodes.values().filter(|it| leaves(it)) {
+        // Returns outside the function itself are on its slow paths.
+        if (instruction.flow, instruction.handling) == (Flow::Return, Handling::Stepped)
+            && graph.own.contains(&instruction.address)
+            && let Some(earlier) = epilogues.and_then(|it| it.before(instruction.address))
+        {
+            sites.extend(earlier);
+            continue;
+        }
         let cookie = match (instruction.flow, destination) {
             (Flow::Return, _) => exit,
             (Flow::Jump(_), Some(Destination::ReturnsFirstArgument)) => {

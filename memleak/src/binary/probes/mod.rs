@@ -2,6 +2,7 @@
 
 mod allocators;
 mod census;
+mod early_exit;
 mod entry;
 mod exits;
 mod graph;
@@ -10,14 +11,18 @@ mod pool;
 mod tests;
 
 use anyhow::Result;
-use memleak_common::cookie::{Cookie, Role};
+use memleak_common::cookie::{Cookie, Role, Yields};
 
 use super::elf::{Elf, SymbolKind};
 use allocators::{UNKNOWN, hook};
 use census::{Function, LOADER_HOOK};
+use early_exit::Epilogues;
 use entry::Site;
 use graph::{Explorer, RETURN_FIRST_ARGUMENT};
 pub use pool::Pool;
+
+/// A kernel without multi links takes up to 100 ms to remove each.
+const MOST_PROBES: usize = 256;
 
 const HOOKS: [(&str, Role); 2] = [(LOADER_HOOK, Role::Loader), ("__cxa_throw", Role::Throw)];
 
@@ -61,7 +66,11 @@ pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
 
     let mut discovery = Discovery::default();
     for function in &functions {
-        match sites(&explorer, function, choice) {
+        let room = MOST_PROBES.saturating_sub(discovery.probes.len());
+        let fits = |sites: Vec<Site>| {
+            if sites.len() <= room { Ok(sites) } else { Err("the file has too many probe sites") }
+        };
+        match sites(&explorer, function, choice).and_then(fits) {
             Ok(sites) => {
                 let allocator = function.allocator.map_or("pool", |allocator| allocator.name);
                 if !sites.is_empty() && !discovery.allocators.contains(&allocator) {
@@ -121,9 +130,14 @@ fn sites(
         return Ok(Vec::new());
     }
 
-    let return_probe = allocates && choice.return_probes && !signature.throws;
-    let (address, mut cookie) = entry::place(elf.arch, &graph, *signature, return_probe)
-        .ok_or("the kernel cannot probe its first instructions")?;
+    let survives_return_probe = allocates && !signature.throws;
+    let return_probe = survives_return_probe && choice.return_probes;
+    let site = if survives_return_probe && !return_probe {
+        entry::place_apart(elf.arch, &graph, *signature)
+    } else {
+        entry::place(elf.arch, &graph, *signature, return_probe)
+    };
+    let (address, mut cookie) = site.ok_or("the kernel cannot probe its first instructions")?;
     let known = allocator.filter(|allocator| allocator.name != UNKNOWN.name);
     cookie.chunk_header =
         known.is_some_and(|allocator| allocator.chunk_header) && !signature.throws;
@@ -135,7 +149,10 @@ fn sites(
         // A known allocator jumps through a pointer only to its out-of-memory handler.
         let seen =
             |exits: &Vec<Site>| known.is_some() || exits.iter().all(|it| it.1.role == Role::Exit);
-        let exits = exits::find(elf.arch, &graph).filter(seen);
+        // These are read from memory at the exit, and an epilogue may still write them.
+        let reads_memory = cookie.chunk_header || signature.yields == Yields::Status;
+        let epilogues = Epilogues::of(elf.arch, &graph, address).filter(|_| !reads_memory);
+        let exits = exits::find(elf.arch, &graph, epilogues.as_ref()).filter(seen);
         sites.extend(
             exits.ok_or("it cannot have a return probe, and not all of its exits can be found")?,
         );

@@ -49,6 +49,21 @@ pub fn rows(elf: &Elf) -> Result<Vec<Row>> {
     Ok(table.0)
 }
 
+/// Bytes of code.
+pub struct Coverage {
+    pub missing: u64,
+    pub total: u64,
+}
+
+pub fn coverage(elf: &Elf) -> Result<Coverage> {
+    let segments = || elf.code_segments().fold(0, |sum, it| it.size.saturating_add(sum));
+    let total = elf.code_size.unwrap_or_else(segments);
+    let rows = rows(elf)?;
+    let spans = rows.array_windows().filter(|[row, _]| row.rule != MISSING);
+    let covered = spans.map(|[row, next]| u64::from(next.start - row.start)).sum();
+    Ok(Coverage { missing: total.saturating_sub(covered), total })
+}
+
 /// The extents of the functions that have unwind data, sorted and disjoint.
 pub fn functions(elf: &Elf) -> Vec<Range<u32>> {
     let section = Section::read(elf).unwrap_or_default();

@@ -121,18 +121,16 @@ fn code_without_unwind_data_is_missing_even_at_a_librarys_entry() {
 
 #[test]
 fn the_vdso_has_rows() {
-    let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
-    let vdso = maps.iter().find(|map| map.pathname == procfs::process::MMapPath::Vdso).unwrap();
-    let mut image = vec![0; (vdso.address.1 - vdso.address.0) as usize];
-    let memory = std::fs::File::open("/proc/self/mem").unwrap();
-    std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, vdso.address.0).unwrap();
-    assert!(count(&crate::binary::image_rows(image).unwrap(), Kind::Sp) > 0);
+    let vdso = crate::binary::Binary::open(crate::target::code::vdso().unwrap()).unwrap();
+    assert!(count(&vdso.unwind_rows().unwrap(), Kind::Sp) > 0);
 }
 
 /// The address of each call in the stretches of code.
-fn calls(elf: &Elf, stretches: &[Range<u64>]) -> Vec<u64> {
+fn calls(elf: &Elf, stretches: impl IntoIterator<Item = Range<u64>>) -> Vec<u64> {
     let code = Code::new(elf);
-    let all = stretches.iter().flat_map(|it| code.from(it.start).take_while(|i| i.end <= it.end));
+    let all = stretches
+        .into_iter()
+        .flat_map(|it| code.from(it.start).take_while(move |i| i.end <= it.end));
     all.filter(|it| matches!(it.flow, Flow::Call(_))).map(|it| it.address).collect()
 }
 
@@ -141,7 +139,7 @@ fn musl_can_be_unwound_from_nearly_every_call() {
     let elf = open(MUSL);
     let rows = rows(&elf).unwrap();
     assert_eq!((count(&rows, Kind::Signal), count(&rows, Kind::End)), (1, 2));
-    let calls = calls(&elf, &gaps(&elf, &[]));
+    let calls = calls(&elf, gaps(&elf, &[]));
     let missing: Vec<_> =
         calls.iter().filter(|&&at| rule_at(&rows, at).is(Kind::Missing)).collect();
     assert!(calls.len() > 3000 && missing.len() * 50 < calls.len(), "{} {missing:x?}", calls.len());
@@ -152,7 +150,7 @@ fn a_static_musl_program_ends_at_its_entry_point() {
     let program = compile("musl-gcc", "c", "-O2 -static", "int main() {}");
     let rows = rows(&program.elf).unwrap();
     let start = program.address("libc_start_main_stage2");
-    let rule = |from: u64| rule_at(&rows, calls(&program.elf, &[from..from + 64])[0]);
+    let rule = |from: u64| rule_at(&rows, calls(&program.elf, Some(from..from + 64))[0]);
     assert!(rule(start).is(Kind::Sp) && rule(program.elf.entry).is(Kind::End));
 }
 
@@ -169,7 +167,7 @@ fn inferred_rules_are_the_compilers() {
         let text = stretches[0].start..all[0].end;
         infer::spans(&Code::new(&elf), &[text]).into_iter().for_each(|span| ours.add_span(span));
 
-        let calls = calls(&elf, &stretches);
+        let calls = calls(&elf, stretches);
         let known: Vec<_> = calls.iter().filter(|&&at| rule_at(&ours.0, at) != MISSING).collect();
         for &&at in &known {
             assert_eq!(rule_at(&ours.0, at), rule_at(&theirs, at), "{name} at {at:#x}");

@@ -56,6 +56,16 @@ fn glibc() {
 }
 
 #[test]
+fn a_tracer_without_return_probes_shares_no_site_with_one_that_has_them() {
+    for path in [GLIBC, ARM_GLIBC, &format!("{LIBRARIES}/libjemalloc.so.2")] {
+        let [with, without] =
+            [true, false].map(|it| discover(&open(path), &choice(it)).unwrap().probes);
+        let malloc = with.iter().find(|probe| probe.function == "malloc").unwrap();
+        assert!(without.iter().all(|probe| probe.offset != malloc.offset), "{path}");
+    }
+}
+
+#[test]
 fn glibc_on_arm64() {
     let found = check(ARM_GLIBC, &["glibc"]);
     let elf = open(ARM_GLIBC);
@@ -88,6 +98,9 @@ fn shared_replacements() {
         assert_emulated(&found);
         assert!(found.roles("_Znwm").starts_with(&[Role::Allocate, Role::Exit]), "{library}");
         assert!(found.probes.iter().all(|probe| !probe.cookie.chunk_header), "{library}");
+        if allocator != "mimalloc" && !library.contains("debug") {
+            assert!(found.cookies("_Znwm").iter().any(|exit| exit.only_if.is_some()), "{library}");
+        }
     }
     check(format!("{LIBRARIES}/libtbbmalloc.so.2"), &["tbbmalloc"]);
 }

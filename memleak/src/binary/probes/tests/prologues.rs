@@ -1,6 +1,6 @@
 //! Generated x86-64 functions, run by a small interpreter that knows nothing of the decoder.
 
-use memleak_common::cookie::Register;
+use memleak_common::cookie::{FlagTest, Register};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -14,6 +14,7 @@ use crate::binary::fixture::{self, CODE};
 const GENERAL: [u8; 8] = [0, 1, 2, 3, 5, 6, 7, 8];
 const ARGUMENTS: [usize; 3] = [7, 6, 2];
 const RSP: usize = 4;
+const RBP: usize = 5;
 /// The number of the register in each word of `pt_regs`.
 const PT_REGS: [usize; 15] = [15, 14, 13, 12, 5, 3, 11, 10, 9, 8, 0, 1, 2, 6, 7];
 const CALLER_SP: u64 = 0x7000_0000;
@@ -29,6 +30,7 @@ enum Op {
     Test32(u8),
     Multiply(u8),
     Push(u8),
+    Pop(u8),
     Reserve(u8),
     Align,
     Store(u8),
@@ -46,6 +48,7 @@ fn op() -> impl Strategy<Value = Op> {
         Op::Test32,
         Op::Multiply,
         Op::Push,
+        Op::Pop,
         Op::Store,
         Op::LockedStore,
     ]);
@@ -75,6 +78,7 @@ fn encode(op: Op, displacement: impl Fn(usize) -> u8) -> Vec<u8> {
         Op::Multiply(register) => modrm(1, 0xf7, register, 4),
         Op::Push(8) => vec![0x41, 0x50],
         Op::Push(register) => vec![0x50 + register],
+        Op::Pop(register) => vec![0x40 | register >> 3, 0x58 | register & 7],
         Op::Reserve(bytes) => vec![0x48, 0x83, 0xec, bytes],
         Op::Align => vec![0x48, 0x83, 0xe4, 0xe0],
         Op::Store(base) => store(base),
@@ -130,6 +134,7 @@ fn run(ops: &[Op], arguments: [u64; 3]) -> Vec<Moment> {
                 (r[0], r[2], now.zero) = (r[0].wrapping_mul(r[it as usize]), 3, true)
             }
             Op::Push(_) => r[RSP] -= 8,
+            Op::Pop(it) => (r[it as usize], r[RSP]) = (r[RSP] ^ 0x5555, r[RSP] + 8),
             Op::Reserve(bytes) => (r[RSP], now.zero) = (r[RSP] - u64::from(bytes), false),
             Op::Align => (r[RSP], now.zero) = (r[RSP] & !31, false),
             Op::Store(_) | Op::LockedStore(_) => (now.has_stored, now.zero) = (true, true),
@@ -191,6 +196,36 @@ proptest! {
             prop_assert_eq!(seen, passed);
             prop_assert_eq!(registers[RSP] + u64::from(cookie.to_caller_sp), CALLER_SP);
             prop_assert!(!(has_stored && signature.pointer.is_some()));
+        }
+    }
+
+    #[test]
+    fn each_return_passes_one_exit_with_its_result(
+        mut ops in prop::collection::vec(op(), 1..12),
+        size in select(vec![0, 1 << 32, 24]),
+    ) {
+        ops.push(Op::Return);
+        let (code, starts) = assemble(&ops);
+        let sites = with_graph(&code, |elf, graph| {
+            exits::find(elf.arch, graph, Epilogues::of(elf.arch, graph, CODE).as_ref()).unwrap()
+        });
+        let mut addresses: Vec<_> = sites.iter().map(|site| site.0).collect();
+        addresses.sort_unstable();
+        prop_assert!(addresses.is_sorted_by(|a, b| a < b));
+
+        let moments = run(&ops, [size, 7, 9]);
+        let mut seen = Vec::new();
+        for Moment { op, registers, zero, .. } in &moments {
+            let passes = |test: FlagTest| test.holds(u64::from(*zero) << 6);
+            let site = sites.iter().find(|it| it.0 == starts[*op] && it.1.only_if.is_none_or(passes));
+            seen.extend(site.map(|(_, exit)| {
+                let result = exit.pointer.map_or(0, |Register(word)| PT_REGS[word as usize]);
+                [registers[result], registers[RBP], registers[RSP] + u64::from(exit.to_caller_sp)]
+            }));
+        }
+        let Moment { op, registers, .. } = moments[moments.len() - 1];
+        if matches!(ops[op], Op::Return) {
+            prop_assert_eq!(seen, [[registers[0], registers[RBP], registers[RSP] + 8]]);
         }
     }
 }
