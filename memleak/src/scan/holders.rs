@@ -82,10 +82,10 @@ struct Share {
     bytes: u64,
     weight: u64,
     records: u64,
-    farthest: u32,
+    /// The block at the median distance: the far ones may hang on a stale pointer.
+    typical: u32,
+    nearer: u64,
 }
-
-type Shares = FxHashMap<(u32, u32), Share>;
 
 /// Adds one process to `findings`, which like `site_name` goes by [`Node::site`].
 pub fn add(
@@ -101,16 +101,22 @@ pub fn add(
             findings.entry(node.site).or_default().unreferenced_bytes += bytes(node);
         }
     }
-    let mut shares = Shares::default();
-    for &i in &reach.order {
-        let node = &nodes[i as usize];
-        let root = reach.root(i as usize).filter(|root| root.class() != Class::Unconfirmed);
-        if let Some(root) = root.filter(|_| node.is_traced()) {
-            let share = shares.entry((node.site, names.of(root))).or_default();
-            share.bytes += bytes(node);
-            share.weight += u64::from(node.weight);
-            share.records += 1;
-            share.farthest = i;
+    let held = reach.order.iter().filter_map(|&i| {
+        let node = Some(&nodes[i as usize]).filter(|node| node.is_traced())?;
+        let root = reach.root(i as usize).filter(|root| root.class() != Class::Unconfirmed)?;
+        Some((i, node, (node.site, names.of(root))))
+    });
+    let mut shares = FxHashMap::<_, Share>::default();
+    for (_, node, key) in held.clone() {
+        let share = shares.entry(key).or_default();
+        share.bytes += bytes(node);
+        share.weight += u64::from(node.weight);
+        share.records += 1;
+    }
+    for (i, _, key) in held {
+        let share = shares.entry(key).or_default();
+        if share.nearer <= share.records / 2 {
+            (share.typical, share.nearer) = (i, share.nearer + 1);
         }
     }
 
@@ -125,7 +131,7 @@ pub fn add(
         let (bytes, chain) = held.entry(name.clone()).or_default();
         *bytes += share.bytes;
         if leads && steps < MAX_STEPS {
-            let path = path(nodes, reach, share.farthest);
+            let path = path(nodes, reach, share.typical);
             steps += path.iter().map(|&(_, times)| times as usize).sum::<usize>();
             let links = path.iter().filter_map(|&(passed, times)| {
                 let Some(share) = shares.get(&(passed, holder)) else {
@@ -157,12 +163,12 @@ fn path(nodes: &[Node], reach: &Reach, mut node: u32) -> Vec<(u32, u64)> {
 /// Words a site's blocks, of which the way passes `times`. `other` names it if it is not the goal.
 fn link(share: &Share, times: u64, other: Option<String>) -> Option<String> {
     let count = units::count(share.weight / u64::from(Weight::ONE.0));
-    // A list that is held at both ends is crossed from the nearer; a tree is far shallower.
+    // The typical block lies a quarter along a list that is held at both ends; a tree is shallower.
     let shape = match times {
         1 if other.is_none() => return None,
         1 if share.records == 1 => "block".into(),
         1 => format!("{count} blocks"),
-        _ if times * 3 >= share.records => format!("list of {count}"),
+        _ if times * 5 >= share.records => format!("list of {count}"),
         _ => format!("{count} linked blocks"),
     };
     Some(other.map_or(shape.clone(), |site| format!("{shape} from {site}")))

@@ -17,6 +17,7 @@ const BLOCKS_PER_SITE: usize = 3;
 const BYTES: usize = 64;
 /// Shorter runs of printable bytes turn up in any data.
 const MIN_TEXT: usize = 4;
+const MIN_EMBEDDED: usize = 10;
 
 /// Adds the first bytes of the oldest blocks of the most suspect heap sites.
 pub fn peek(session: &Session, snapshot: &mut Snapshot) {
@@ -62,7 +63,12 @@ fn read(memory: &impl Memory, address: u64, size: u64) -> Peek {
     let skew = address % WORD;
     let words = memory.words::<{ BYTES / WORD as usize + 1 }>(address - skew);
     let bytes = &words.as_bytes()[skew as usize..][..size.min(BYTES as u64) as usize];
-    Peek { address: Address(address), size, hex: hex(bytes), text: text(bytes) }
+    Peek {
+        address: Address(address),
+        size,
+        hex: hex(bytes),
+        text: text(bytes).or_else(|| embedded_text(bytes)),
+    }
 }
 
 /// The bytes up to the first zero, if they are a string.
@@ -76,6 +82,13 @@ fn text(bytes: &[u8]) -> Option<String> {
     ((chunk.invalid().is_empty() || cut) && reads && long_enough).then(|| printable(chunk.valid()))
 }
 
+/// The bytes with a dot for each unprintable one, if a string follows a header or lies among fields.
+fn embedded_text(bytes: &[u8]) -> Option<String> {
+    let reads = |byte: &u8| *byte == b' ' || byte.is_ascii_graphic();
+    let shown = bytes.iter().map(|byte| if reads(byte) { char::from(*byte) } else { '.' });
+    bytes.split(|byte| !reads(byte)).any(|run| run.len() >= MIN_EMBEDDED).then(|| shown.collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -87,7 +100,8 @@ mod tests {
         assert_eq!(text(&format!("a{}", "é".repeat(40)).as_bytes()[..BYTES]).unwrap().len(), 63);
         let pointer = 0x55d0_c2a4_92a0u64.to_le_bytes();
         for data in [&b""[..], &[0; 8], &pointer, b"A\0\0\0", b"\x1b[2J\0"] {
-            assert_eq!(text(data), None, "{data:?}");
+            assert_eq!((text(data), embedded_text(data)), (None, None), "{data:?}");
         }
+        assert_eq!(embedded_text(b"\x01\0\xffsession 464\0").as_deref(), Some("...session 464."));
     }
 }

@@ -30,6 +30,6 @@ pub struct Peek {
     pub address: Address,
     pub size: u64,
     pub hex: String,
-    /// The same bytes, if they read as text.
+    /// The same bytes, if they read as text or have some among them.
     pub text: Option<String>,
 }
