@@ -170,6 +170,17 @@ fn a_busy_target_has_no_false_loss_and_loses_no_signal_under_pause() {
     eventually("every signal", || (target.ask("signals") == 10 * SIGNALS).then_some(()));
 }
 
+#[test]
+fn a_list_that_grows_at_its_head_during_the_scan_is_not_lost() {
+    let (mut target, mut memleak) = Program::new("juggler.c").start_traced(&["--scan"]);
+    target.ask("stack");
+    for _ in 0..10 {
+        let report = memleak.report();
+        assert_eq!(unreferenced(&report, "push"), 0, "{report}");
+    }
+    target.finish();
+}
+
 /// A target that takes a while to scan.
 fn large_target(flag: &str) -> (Target, Memleak) {
     let (mut target, memleak) = Program::new("stalled_peer.c").start_traced(&[flag]);

@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
+
 use super::graph::Class;
 use super::registers::RED_ZONE;
 
@@ -20,6 +22,8 @@ pub struct Area {
     /// Resident or swapped bytes that the process wrote.
     pub written: u64,
     pub kind: AreaKind,
+    /// How far a heap may have grown by the time it is read.
+    pub limit: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +53,21 @@ pub fn live_threads(pid: u32) -> io::Result<Vec<u32>> {
     let tids = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
     // A zombie has let go of its root directory.
     Ok(tids.filter(|&tid| task_path(pid, tid).join("root").read_link().is_ok()).collect())
+}
+
+/// The `/proc` directory of one of `threads`: an exited main thread's shows no memory.
+pub fn any_task(pid: u32, threads: &[u32]) -> Result<PathBuf> {
+    Ok(task_path(pid, *threads.first().context("it has exited")?))
+}
+
+/// What may be read: sorted, and apart.
+pub fn readable(areas: &[Area]) -> Vec<Range<u64>> {
+    let next_starts = areas.iter().skip(1).map(|area| area.range.start).chain([u64::MAX]);
+    areas
+        .iter()
+        .zip(next_starts)
+        .map(|(area, next)| area.range.start..area.limit.min(next))
+        .collect()
 }
 
 pub fn task_path(pid: u32, tid: u32) -> PathBuf {
@@ -113,8 +132,20 @@ fn parse(smaps: impl BufRead) -> io::Result<Vec<Area>> {
         } else {
             AreaKind::Other
         };
+        if let Some(before) = areas.last_mut() {
+            if previous.path == Path::new("[heap]") {
+                before.limit = heading.range.start;
+            } else if follows && heading.permissions == b"---p" {
+                before.limit = heading.range.end;
+            }
+        }
         areas.pop_if(|area| area.written == 0);
-        areas.push(Area { range: heading.range.clone(), written: 0, kind });
+        areas.push(Area {
+            range: heading.range.clone(),
+            written: 0,
+            kind,
+            limit: heading.range.end,
+        });
         previous = heading;
     }
     areas.pop_if(|area| area.written == 0);
@@ -173,7 +204,7 @@ mod tests {
                      2000-3000 rw-p 00001000 08:01 7    /bin/a b\nAnonymous:  4 kB\n\
                      3000-5000 rw-p 00000000 00:00 0 \nAnonymous:  4 kB\nSwap:  4 kB\nSwapPss: 4 kB\n\
                      5000-6000 rw-p 00000000 00:00 0    [heap]\nAnonymous:  4 kB\n\
-                     6000-7000 rw-s 00000000 00:01 9    /dev/zero (deleted)\nSwap:  4 kB\n\
+                     7000-8000 rw-s 00000000 00:01 9    /dev/zero (deleted)\nSwap:  4 kB\n\
                      8000-9000 ---p 00000000 00:00 0 \nAnonymous:  0 kB\n\
                      9000-b000 rw-p 00000000 00:00 0 \nAnonymous:  8 kB\nVmFlags: rd wr\n";
         let data = AreaKind::Data { path: "/bin/a b".into(), header: 0x1000..0x2000 };
@@ -184,7 +215,9 @@ mod tests {
             (0x5000..0x6000, 4096, AreaKind::Other),
             (0x9000..0xb000, 8192, AreaKind::Guarded),
         ];
-        assert_eq!(areas, expected.map(|(range, written, kind)| Area { range, written, kind }));
+        let found = areas.iter().map(|area| (area.range.clone(), area.written, area.kind.clone()));
+        assert_eq!(found.collect::<Vec<_>>(), expected);
+        assert_eq!(readable(&areas)[2], 0x5000..0x7000, "the heap may grow up to the next mapping");
 
         let at = |pointer| Thread { stack_pointer: Some(pointer), ..Thread::default() };
         assert_eq!(areas[3].roots(&[at(0xa000)]).0, 0xa000 - RED_ZONE..0xb000);

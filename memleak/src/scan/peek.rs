@@ -1,6 +1,6 @@
 //! The first bytes of a few surviving blocks.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memleak_common::process::Generation;
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
@@ -47,9 +47,8 @@ fn peek_into(
             oldest.truncate(BLOCKS_PER_SITE);
         }
     })?;
-    let task =
-        layout::task_path(pid, *layout::live_threads(pid)?.first().context("it has exited")?);
-    let allowed = layout::areas(&task)?.into_iter().map(|area| area.range).collect();
+    let task = layout::any_task(pid, &layout::live_threads(pid)?)?;
+    let allowed = layout::readable(&layout::areas(&task)?);
     let memory = ProcessMemory::open(&task, allowed, &|_| ())?;
     for site in sites {
         let blocks = oldest.remove(&site.id).unwrap_or_default().into_iter();

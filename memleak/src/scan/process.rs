@@ -69,15 +69,11 @@ impl Scanner<'_> {
         let mut nodes = (self.blocks)()?;
         nodes.sort_unstable_by_key(|node| node.start);
         let tids = layout::live_threads(self.pid).unwrap_or_default();
-        let task = layout::task_path(self.pid, *tids.first().context("it has exited")?);
+        let task = layout::any_task(self.pid, &tids)?;
         let areas = layout::areas(&task).context("its mappings cannot be read")?;
         let report = |bytes| self.progress.advance(bytes);
-        let memory = ProcessMemory::open(
-            &task,
-            areas.iter().map(|area| area.range.clone()).collect(),
-            &report,
-        )
-        .context("its memory cannot be opened (that takes root, or CAP_SYS_PTRACE)")?;
+        let memory = ProcessMemory::open(&task, layout::readable(&areas), &report)
+            .context("its memory cannot be opened (that takes root, or CAP_SYS_PTRACE)")?;
         let written = areas.iter().map(|area| area.written).sum();
 
         self.progress.begin(self.pid, "walking the heap", written);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{FLAGS, HEADER};
+use super::{FLAGS, HEADER, PAGE};
 use crate::scan::memory::{Memory, WORD, Window};
 
 // Places in `struct malloc_state`, counted from its `top` field.
@@ -10,12 +10,15 @@ const FASTBINS: usize = 10;
 /// The two links of the last bin, which is never used.
 const LAST_BIN: u64 = 2032;
 const NEXT: u64 = 2064;
+const SYSTEM_BYTES: u64 = 2088;
 const END: u64 = 2104;
 /// Where `top` is in the struct: since glibc 2.27, and before.
 const TOP_OFFSETS: [u64; 2] = [96, 88];
 
 /// The size and alignment of the heaps of every arena but the main one.
 const HEAP_SPAN: u64 = 64 << 20;
+/// The top chunk may move between two reads.
+const MAX_TRIES: usize = 50;
 const MAX_ARENAS: usize = 4096;
 const MAX_HEAPS: usize = 1 << 16;
 
@@ -47,14 +50,13 @@ fn ring(memory: &impl Memory, main: u64, top_offset: u64) -> Option<Arenas> {
     let mut state = main;
     for _ in 0..MAX_ARENAS {
         let top_field = state + top_offset;
-        let [next, _, _, system_bytes] = memory.words(top_field + NEXT);
-        let [top] = memory.words(top_field);
+        let ([top], [next]) = (memory.words(top_field), memory.words(top_field + NEXT));
         arenas.states.push(state..top_field + END);
         let heads = memory.words::<FASTBINS>(top_field - FASTBINS as u64 * WORD);
         let sizes = (2..).map(|index| index * HEADER);
         arenas.fastbins.extend(heads.into_iter().zip(sizes).filter(|&(head, _)| head != 0));
         if state == main {
-            arenas.heaps.extend(main_heap(memory, top, system_bytes));
+            arenas.heaps.extend(main_heap(memory, top_field));
         } else {
             arenas.add_heaps(memory, state..top_field + END, top);
         }
@@ -70,10 +72,16 @@ fn ring(memory: &impl Memory, main: u64, top_offset: u64) -> Option<Arenas> {
     None
 }
 
-fn main_heap(memory: &impl Memory, top: u64, system_bytes: u64) -> Option<Range<u64>> {
-    let [_, size] = memory.words(top);
-    let end = top.checked_add(size & !FLAGS).filter(|&end| end < 1 << 56)?;
-    Some(end.checked_sub(system_bytes)?.next_multiple_of(HEADER)..end)
+/// The main heap ends with the top chunk, and is as long as what the arena has from the system.
+fn main_heap(memory: &impl Memory, top_field: u64) -> Option<Range<u64>> {
+    let fields = || [top_field, top_field + SYSTEM_BYTES].map(|field| memory.words::<1>(field)[0]);
+    (0..MAX_TRIES).find_map(|_| {
+        let before @ [top, system_bytes] = fields();
+        let [_, size] = memory.words(top);
+        let end = top.checked_add(size & !FLAGS).filter(|&end| end < 1 << 56)?;
+        (end.is_multiple_of(PAGE) && fields() == before).then_some(())?;
+        Some(end.checked_sub(system_bytes)?.next_multiple_of(HEADER)..end)
+    })
 }
 
 impl Arenas {
