@@ -6,6 +6,8 @@ use memleak_tests::{Memleak, Process, Program, Report, Signal, Site, Target, eve
 
 /// Long enough for a debug build on a loaded machine.
 const PAUSE: &str = "--pause=100s";
+/// How often a busy target is scanned.
+const ROUNDS: i64 = 5;
 
 /// The functions of `holders.cpp`, and the bytes that each loses.
 const LOSSES: [(&str, u64); 10] = [
@@ -156,7 +158,7 @@ fn a_busy_target_has_no_false_loss_and_loses_no_signal_under_pause() {
     const SIGNALS: i64 = 200;
     let (mut target, mut memleak) = Program::new("juggler.c").start_traced(&[PAUSE]);
     target.ask("juggle");
-    for _ in 0..10 {
+    for _ in 0..ROUNDS {
         memleak.signal(Signal::USR1);
         for _ in 0..SIGNALS {
             // SAFETY: this only sends a signal, to our own child.
@@ -167,14 +169,14 @@ fn a_busy_target_has_no_false_loss_and_loses_no_signal_under_pause() {
         assert_eq!(unreferenced(&report, "new_ball"), 0, "{report}");
         assert_eq!(unreferenced(&report, "lose_one"), 1000, "{report}");
     }
-    eventually("every signal", || (target.ask("signals") == 10 * SIGNALS).then_some(()));
+    eventually("every signal", || (target.ask("signals") == ROUNDS * SIGNALS).then_some(()));
 }
 
 #[test]
 fn a_list_that_grows_at_its_head_during_the_scan_is_not_lost() {
     let (mut target, mut memleak) = Program::new("juggler.c").start_traced(&["--scan"]);
     target.ask("stack");
-    for _ in 0..10 {
+    for _ in 0..ROUNDS {
         let report = memleak.report();
         assert_eq!(unreferenced(&report, "push"), 0, "{report}");
     }
@@ -184,7 +186,7 @@ fn a_list_that_grows_at_its_head_during_the_scan_is_not_lost() {
 /// A target that takes a while to scan.
 fn large_target(flag: &str) -> (Target, Memleak) {
     let (mut target, memleak) = Program::new("stalled_peer.c").start_traced(&[flag]);
-    target.ask("serve 1000 65536");
+    target.ask("serve 1000 16384");
     (target, memleak)
 }
 

@@ -289,7 +289,8 @@ mod tests {
                 |at: u64| nodes.iter().position(|n| (n.start..n.start + n.size).contains(&at));
             let mut expected: BTreeSet<_> =
                 (0..nodes.len()).filter(|&i| !nodes[i].is_traced()).collect();
-            for _ in 0..nodes.len() {
+            let mut known = None;
+            while known.replace(expected.len()) != Some(expected.len()) {
                 for (&at, word) in &memory {
                     if holder(at).map_or(area.contains(&at), |i| expected.contains(&i)) {
                         expected

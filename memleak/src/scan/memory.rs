@@ -49,6 +49,11 @@ impl<'a, M: Memory> Window<'a, M> {
         ((address - start) / WORD) as usize
     }
 
+    /// Makes the next read a fresh one.
+    pub fn forget(&mut self) {
+        self.start = None;
+    }
+
     pub fn word(&mut self, address: u64) -> u64 {
         let index = self.reach(address);
         if self.filled { self.buffer[index] } else { 0 }

@@ -23,6 +23,8 @@ const PAGE: u64 = 4096;
 
 /// How many untraced chunks become nodes. The rest are still roots, but no chain leads through them.
 const MAX_UNTRACED: usize = 1 << 20;
+/// How often a chunk that was changing is read again.
+const MAX_TRIES: usize = 2;
 const MAX_FREE: usize = 1 << 21;
 /// How far past the start of a mapping, or its last mapped chunk, the next is looked for.
 const MAPPED_SEARCH: u64 = 4 << 20;
@@ -114,43 +116,51 @@ struct Walk<'a, M> {
 
 impl<M: Memory> Walk<'_, M> {
     fn heap(&mut self, heap: Range<u64>) {
-        let mut chunk = heap.start;
+        let (mut chunk, mut tries) = (heap.start, 0);
         // A heap that is full ends in fence posts too small to be chunks.
         while chunk + 2 * HEADER < heap.end {
-            let size = self.window.word(chunk + WORD) & !FLAGS;
-            if size < 2 * HEADER || !size.is_multiple_of(HEADER) || size > 1 << 48 {
+            if let Some(size) = self.chunk(chunk, heap.end) {
+                (chunk, tries) = (chunk + size, 0);
+            } else if tries < MAX_TRIES {
+                tries += 1;
+                self.window.forget();
+            } else {
                 self.whole = false;
                 // A traced block is a place where a chunk is known to start.
                 let Some(block) = self.first_traced_after(chunk + HEADER) else { return };
                 chunk = (block.start - HEADER).max(chunk + HEADER).next_multiple_of(HEADER);
-                continue;
             }
-            if chunk + size >= heap.end {
-                // The top chunk, unless the heap has grown since its end was read.
-                if chunk + size == heap.end {
-                    self.free.push(chunk + HEADER..heap.end);
-                }
-                return;
-            }
-            // Reading in address order keeps the window from moving back.
-            let cache = CacheLayout::of_size(size).map(|layout| {
-                let words =
-                    (0..layout.words()).map(|i| self.window.word(chunk + HEADER + i * WORD));
-                (layout, words.collect::<Vec<_>>())
-            });
-            let (footer, after) =
-                (self.window.word(chunk + size), self.window.word(chunk + size + WORD));
-            if after & PREVIOUS_IN_USE != 0 {
-                if let (false, Some((layout, words))) = (self.in_use(cell(chunk, size)), cache) {
-                    self.caches.add_thread_cache(self.memory, layout, &words);
-                }
-            } else if footer == size && self.free.len() < MAX_FREE {
-                self.free.push(cell(chunk, size));
-            } else {
-                self.whole = false;
-            }
-            chunk += size;
         }
+    }
+
+    /// Files a chunk and returns its size, unless it and the next one contradict each other.
+    fn chunk(&mut self, chunk: u64, heap_end: u64) -> Option<u64> {
+        let is_size = |size: u64| size.is_multiple_of(HEADER) && (HEADER..1 << 48).contains(&size);
+        let size = Some(self.window.word(chunk + WORD) & !FLAGS).filter(|&size| is_size(size))?;
+        if chunk + size >= heap_end {
+            // The top chunk, unless the heap has grown since its end was read.
+            self.free.extend((chunk + size == heap_end).then_some(chunk + HEADER..heap_end));
+            return Some(size);
+        }
+        // Reading in address order keeps the window from moving back.
+        let cache = CacheLayout::of_size(size).map(|layout| {
+            let words = (0..layout.words()).map(|i| self.window.word(chunk + HEADER + i * WORD));
+            (layout, words.collect::<Vec<_>>())
+        });
+        let [footer, after] = [0, WORD].map(|field| self.window.word(chunk + size + field));
+        (is_size(after & !FLAGS) || chunk + size + HEADER == heap_end).then_some(())?;
+        if after & PREVIOUS_IN_USE != 0 {
+            if let (false, Some((layout, words))) = (self.in_use(cell(chunk, size)), cache) {
+                self.caches.add_thread_cache(self.memory, layout, &words);
+            }
+        } else if footer != size {
+            return None;
+        } else if self.free.len() < MAX_FREE {
+            self.free.push(cell(chunk, size));
+        } else {
+            self.whole = false;
+        }
+        Some(size)
     }
 
     fn first_traced_after(&mut self, address: u64) -> Option<&mut Node> {
