@@ -260,11 +260,31 @@ fn the_last_report_keeps_an_exited_targets_figures_and_says_what_was_not_checked
 #[test]
 fn a_thinned_out_heap_is_retention_and_not_a_leak() {
     let size: i64 = if workspace::in_guest() { 16 << 20 } else { 1 << 30 };
-    let mut traced = Traced::start("all");
-    traced.run("fragment", size / page());
+    // The heap's own peak shows it, and so does the allocator's use of the break.
+    for (size, mode) in [(size, "heap"), (16 << 20, "all")] {
+        let mut target = Program::new("regions.c").start();
+        let flags = ["--mode", mode, "--sample-bytes", "16K", "--max-overhead", "off"];
+        let mut memleak = Memleak::attach(target.pid(), &flags);
+        target.ask(&format!("fragment 0 {}", size / page()));
+        let report = memleak.finish();
+        let (growth, sentence) = (&report["memory"]["growth"], &report["memory"]["explanation"]);
+        assert!(growth["anonymous_bytes"].as_i64().unwrap() > size * 9 / 10, "{growth}");
+        assert!(growth["live_heap_bytes"].as_i64().unwrap() < size / 50, "{growth}");
+        assert_eq!(growth["cause"], "retained", "{growth}\n{report}");
+        assert!(sentence.as_str().unwrap().contains("not a leak"), "{sentence}");
+    }
+}
+
+#[test]
+fn a_mapping_that_is_not_touched_is_not_blamed_for_resident_growth() {
+    let mut traced = Traced::later();
+    let older = traced.run("map", 1000);
+    traced.attach("mmap");
+    let new = traced.run("map", 2000);
+    traced.on("touch", new + 700 * page(), 30);
+    traced.on("touch", older, 1000);
     let report = traced.report();
-    let memory = &report["memory"];
-    assert!(memory["growth"]["anonymous_bytes"].as_i64().unwrap() > size * 9 / 10, "{memory}");
-    assert_eq!(memory["growth"]["cause"], "retained", "{memory}\n{report}");
-    assert!(memory["explanation"].as_str().unwrap().contains("not a leak"), "{memory}\n{report}");
+    assert_eq!(pages(&report, "mmap", "map", "resident_bytes"), 30, "{report}");
+    let growth = &report["memory"]["growth"];
+    assert!(growth["cause"] == "unexplained" && growth["direct_bytes"] == 30 * page(), "{growth}");
 }

@@ -124,7 +124,7 @@ pub struct Growth {
     pub cause: Option<Cause>,
     pub live_heap_bytes: Option<u64>,
     pub retained_bytes: Option<u64>,
-    /// Stands for the two above when the heap was not traced.
+    /// Stands for the two above when the heap was not traced, or too little of it.
     pub allocator_bytes: Option<u64>,
     pub runtime_bytes: Option<u64>,
     pub direct_bytes: Option<u64>,

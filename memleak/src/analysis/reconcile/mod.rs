@@ -6,7 +6,7 @@ mod sentence;
 mod tests;
 
 use self::origin::Origin;
-use crate::snapshot::{Backing, Cause, Growth, Memory, Site, Snapshot, Usage, View};
+use crate::snapshot::{Backing, Cause, Growth, Memory, Site, Snapshot, Usage, Verdict, View};
 
 /// What a block takes beyond its requested size: a header and rounding, or the next size class.
 const OVERHEAD_PER_BLOCK: f64 = 24.0;
@@ -26,10 +26,10 @@ pub fn explain(snapshot: &mut Snapshot) {
 /// Net bytes that the views saw. Mapped memory whose residency is not known counts in full.
 #[derive(Debug, Default)]
 struct Evidence {
-    /// Heap blocks, and how far their estimate may be too low or too high.
+    /// Heap blocks. Of a rough estimate only the low bound is here.
     live: f64,
-    live_below: f64,
-    live_above: f64,
+    /// How much more the heap's blocks may be.
+    doubt: f64,
     blocks: f64,
     /// The part of `live` that holds a runtime's objects.
     live_in_runtime: f64,
@@ -46,17 +46,16 @@ impl Evidence {
         let mut evidence = Self::default();
         let origin = |site| Origin::of(snapshot, site, memory.runtime);
         for site in anonymous(&snapshot.heap) {
-            evidence.live += net(site);
-            evidence.blocks += site.count as f64 * net(site).max(0.0) / site.bytes.max(1) as f64;
+            let share = firm_share(site);
+            let live = net(site) * share;
+            evidence.live += live;
+            evidence.doubt +=
+                site.bytes_high.map_or(0.0, |high| high as f64 - site.bytes as f64 * share);
+            evidence.blocks += site.count as f64 * live.max(0.0) / site.bytes.max(1) as f64;
             evidence.fallen += site.peak_bytes.unwrap_or(0).saturating_sub(site.bytes) as f64;
             if origin::mallocs_for_runtime(snapshot, site) {
-                evidence.live_in_runtime += net(site);
+                evidence.live_in_runtime += live;
             }
-        }
-        if let Some(heap) = &snapshot.heap {
-            evidence.live_below =
-                heap.bytes_low.map_or(0, |low| heap.bytes.saturating_sub(low)) as f64;
-            evidence.live_above = heap.bytes_high.unwrap_or(0).saturating_sub(heap.bytes) as f64;
         }
         for site in anonymous(&snapshot.mmap).chain(anonymous(&snapshot.brk)) {
             *match origin(site) {
@@ -86,6 +85,16 @@ fn net(site: &Site) -> f64 {
     site.judgement.net_bytes.map_or(site.bytes as f64, |net| net as f64)
 }
 
+/// Bursts miss frees, so an estimate may be of blocks that are long gone.
+fn firm_share(site: &Site) -> f64 {
+    match site.bytes_low {
+        Some(low) if low < site.bytes / 2 && site.judgement.verdict != Verdict::Growing => {
+            low as f64 / site.bytes as f64
+        }
+        _ => 1.0,
+    }
+}
+
 fn change(memory: &Memory, of: fn(&Usage) -> u64) -> i64 {
     of(&memory.end).wrapping_sub(of(&memory.start)).cast_signed()
 }
@@ -112,6 +121,11 @@ fn apportion(snapshot: &Snapshot, memory: &Memory, evidence: &Evidence) -> Growt
     // The runtime also touches what it gets from the allocator.
     let runtime = runtime + take(evidence.touched_by_runtime - (live + retained + runtime) as f64);
 
+    // What the allocator holds beyond the live blocks is retention only if those are known.
+    let known = heap && evidence.doubt <= retained as f64 / 2.0;
+    let overhead = if heap { retained.min(evidence.overhead() as u64) } else { 0 };
+    let (retained, allocator) = if known { (retained, 0) } else { (overhead, retained - overhead) };
+
     let gained =
         |bytes: u64, released: Option<u64>| Some(bytes.wrapping_sub(released?).cast_signed());
     let mapped = |view: &Option<View>, released| gained(view.as_ref()?.bytes, released);
@@ -131,13 +145,12 @@ fn apportion(snapshot: &Snapshot, memory: &Memory, evidence: &Evidence) -> Growt
         cause: None,
         live_heap_bytes: heap.then_some(live),
         retained_bytes: heap.then_some(retained),
-        allocator_bytes: (!heap && mappings).then_some(retained),
+        allocator_bytes: (mappings || allocator > 0).then_some(allocator),
         runtime_bytes: (memory.runtime.is_some() || runtime > 0).then_some(runtime),
         direct_bytes: mappings.then_some(direct),
         unexplained_bytes: left,
     };
     // A block's overhead is retained, but it is the live blocks that it grows with.
-    let overhead = retained.min(evidence.overhead() as u64);
     let weight = |&(cause, bytes): &(Cause, u64)| match cause {
         Cause::LiveHeap if live >= objects => bytes + overhead,
         Cause::Runtime if live < objects => bytes + overhead,

@@ -31,7 +31,7 @@ pub fn compose(
                 1.. => format!("grew by only {}", size(grown)),
                 _ => format!("fell by {}", size(grown.saturating_neg())),
             };
-            if evidence.live - evidence.live_below >= (grown.max(0) + NOTABLE_BYTES) as f64 {
+            if evidence.live >= (grown.max(0) + NOTABLE_BYTES) as f64 {
                 let live = units::bytes(evidence.live);
                 text += &format!(
                     ", though the live heap gained {live}, in memory that the allocator already had \
@@ -88,15 +88,17 @@ fn advice(
     evidence: &Evidence,
 ) -> String {
     let (heap, profiler) = own_heap(memory.runtime);
-    let rest = (growth.unexplained_bytes + growth.retained_bytes.unwrap_or(0)) as f64;
     let touched = growth.touched_bytes.map(|touched| touched >= growth.anonymous_bytes / 2);
+    let rest = growth.unexplained_bytes + growth.allocator_bytes.unwrap_or(0);
+    let in_doubt =
+        evidence.doubt > rest as f64 / 2.0 || cause == Cause::Allocator && snapshot.heap.is_some();
     let all_mappings = snapshot.mmap.is_some() && snapshot.brk.is_some();
     match cause {
         Cause::LiveHeap => "the heap view shows who allocated it",
         Cause::Runtime => return format!("to see which objects, use {profiler}"),
-        Cause::Retained | Cause::Unexplained if evidence.live_above >= rest / 2.0 => {
-            "the heap's estimate is too rough to rule out live blocks, so trace for longer or \
-             raise --max-overhead"
+        Cause::Allocator | Cause::Unexplained if in_doubt => {
+            "too few heap calls were seen to tell live blocks from retention, so trace for longer \
+             or raise --max-overhead"
         }
         Cause::Retained => {
             "that is retention, not a leak: freed blocks share pages with live ones, or the \

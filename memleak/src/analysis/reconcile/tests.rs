@@ -71,12 +71,18 @@ fn retention_is_shown_by_the_heaps_peak_or_by_the_allocators_mappings() {
 }
 
 #[test]
-fn a_rough_estimate_does_not_clear_the_heap() {
-    Case::grown(100)
-        .site(ViewKind::Heap, 10, &["api:parse"])
-        .site(ViewKind::Brk, 100, MALLOC)
-        .with(|_, heap| heap.as_mut().unwrap().bytes_high = Some(120 * MIB))
-        .is(Some(Cause::Retained), "too rough to rule out live blocks");
+fn a_rough_estimate_neither_blames_nor_clears_the_heap() {
+    let case = |estimate, verdict| {
+        Case::grown(100).site(ViewKind::Heap, estimate, &["api:parse"]).with(|_, heap| {
+            let site = &mut heap.as_mut().unwrap().sites[0];
+            (site.bytes_low, site.bytes_high) = (Some(MIB), Some(100 * MIB));
+            site.judgement.verdict = verdict;
+        })
+    };
+    let words = "too few heap calls were seen";
+    case(90, Verdict::Stable).is(Some(Cause::Unexplained), words);
+    case(2, Verdict::Stable).site(ViewKind::Brk, 100, MALLOC).is(Some(Cause::Allocator), words);
+    case(90, Verdict::Growing).is(Some(Cause::LiveHeap), "90.0 MiB is live heap");
 }
 
 #[test]

@@ -44,6 +44,8 @@ struct Population {
     ages: [Sum; AGES.len()],
     young: Sum,
     cohorts: Vec<Cohort>,
+    /// Not every call was seen, so the counts by class say nothing of it.
+    estimated: bool,
 }
 
 /// One stack's blocks of one size.
@@ -55,6 +57,22 @@ struct Cohort {
     records: u64,
     first_born: u64,
     last_born: u64,
+}
+
+impl Population {
+    fn scale_to(&mut self, bytes: u64) {
+        let recorded: f64 = self.ages.iter().map(|sum| sum.bytes as f64).sum();
+        let scale = |amount: &mut u64| {
+            *amount = (*amount as f64 * bytes as f64 / recorded.max(1.0)).round() as u64
+        };
+        for sum in self.ages.iter_mut().chain([&mut self.young]) {
+            scale(&mut sum.bytes);
+            scale(&mut sum.weight);
+        }
+        self.cohorts.iter_mut().for_each(|cohort| scale(&mut cohort.weight));
+        self.cohorts.retain(|cohort| blocks(cohort.weight) > 0);
+        self.estimated = true;
+    }
 }
 
 impl Cohort {
@@ -123,6 +141,10 @@ impl Census {
             self.stacks.entry(stack).or_default().cohorts.push(cohort);
         }
         let Some(population) = self.stacks.get_mut(&stack) else { return };
+        // Under bursts the records are only some of the blocks, and some of them are dead.
+        if site.bytes_low.is_some() {
+            population.scale_to(site.bytes);
+        }
         let groups = AGES.iter().zip(&population.ages);
         site.ages = groups
             .map(|(&under_seconds, sum)| Age {
@@ -151,15 +173,15 @@ impl Census {
     pub fn sizes(&self, requests: &[u64; 64], classes: &[ClassCounters]) -> Sizes {
         let mut table = Table::default();
         for (stack, site, rate) in &self.growing {
-            let cohorts = &self.stacks[stack].cohorts;
+            let Population { cohorts, estimated, .. } = &self.stacks[stack];
             let span = |cohort: &Cohort| cohort.last_born - cohort.first_born;
             let longest = cohorts.iter().map(span).max().unwrap_or(0);
             // Blocks in flight and one-time batches were born close together, and a full cache's
             // blocks only replace older ones of their class.
             let gains = cohorts.iter().map(|cohort| {
                 let lasting = cohort.records < FEWEST_GROWING || span(cohort) >= longest / 4;
-                let new = if lasting { self.new_share(cohort.class, classes) } else { 0.0 };
-                (cohort, cohort.bytes() * new)
+                let new = if *estimated { 1.0 } else { self.new_share(cohort.class, classes) };
+                (cohort, if lasting { cohort.bytes() * new } else { 0.0 })
             });
             let total: f64 = gains.clone().map(|(_, gain)| gain).sum();
             for (cohort, gain) in gains {

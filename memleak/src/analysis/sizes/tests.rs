@@ -106,3 +106,15 @@ fn a_diff_counts_what_came_in_between() {
 fn a_trend_takes_its_rates_from_the_verdicts() {
     assert_eq!(rows(&over_trend(&stored(40), &stored(40).sites).unwrap()), [(100, 40, 60.0)]);
 }
+
+#[test]
+fn an_estimated_sites_records_are_scaled_to_its_bytes() {
+    for (bytes, counts) in [(5000, vec![50]), (0, vec![])] {
+        let mut census = Census::new(0, Duration::ZERO);
+        census.add(&block(1, 100, 0));
+        let mut site = Site { bytes, bytes_low: Some(0), ..Site::default() };
+        census.describe(StackId(1), &mut site);
+        assert_eq!(site.ages.iter().map(|age| age.count).collect::<Vec<_>>(), counts);
+        assert_eq!(site.sizes.iter().map(|size| size.count).collect::<Vec<_>>(), counts);
+    }
+}
