@@ -3,12 +3,13 @@
 use std::fs;
 use std::process::Command;
 
-use memleak_tests::{Memleak, Process, Program, Signal, Site, Target, eventually};
+use memleak_tests::{Memleak, Process, Program, Report, Signal, Site, Target, eventually};
 
 const LEAK_SIZE: u64 = 96;
 
+/// Static, so that moving its probes does not touch the libc that the other tests trace.
 fn service() -> Target {
-    Program::new("service.c").start()
+    Program::new("service.c").flags(&["-static"]).start()
 }
 
 /// Too busy for anything but bursts, though it uses little CPU itself.
@@ -20,6 +21,10 @@ fn busy(mut service: Target) -> Target {
 fn interval(site: Site, field: &str) -> std::ops::RangeInclusive<f64> {
     let bound = |end| site[format!("{field}_{end}")].as_f64().expect("an estimate has bounds");
     bound("low")..=bound("high")
+}
+
+fn in_bursts(memleak: &mut Memleak) -> Report {
+    memleak.report_until("bursts", |report| report.heap()["method"] == "bursts")
 }
 
 /// How many links `pid` holds.
@@ -61,6 +66,49 @@ fn sampling_scales_the_totals_up_and_marks_them() {
         assert!((0.04..0.07).contains(&((bounds.end() - bounds.start()) / stated)), "{bounds:?}");
         assert!(heap["exact"] == false && heap["method"] == "sampled");
         assert!((0.04..0.06).contains(&heap["coverage"].as_f64().unwrap()), "{report}");
+    }
+}
+
+#[test]
+fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
+    let mut service = service();
+    service.ask("cache 200000");
+    let service = busy(service);
+    let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "10%"]);
+    let report = memleak.report_until("the leak to be found", |report| {
+        report.heap().through("leak").iter().any(|site| site["verdict"] == "growing")
+    });
+    let heap = report.heap();
+    assert!(heap["exact"] == false && heap["method"] == "bursts", "{report}");
+    assert!(heap["coverage"].as_f64() < Some(0.9), "{report}");
+    assert!(heap["cost"]["overhead"].as_f64() < Some(0.12), "{report}");
+    assert_eq!(heap.sites().filter(|site| site["verdict"] == "growing").len(), 1, "{report}");
+    assert!(heap.sites()[0].names().contains(&"leak"), "{report}");
+    let rate = heap.sites()[0]["bytes_per_second"].as_f64().unwrap();
+    assert!((0.4..2.5).contains(&(rate / (100 * LEAK_SIZE) as f64)), "{report}");
+}
+
+#[test]
+fn it_returns_to_every_call_when_the_load_falls_with_each_kind_of_link() {
+    for link in ["session", "multi", "perf"] {
+        let mut service = busy(service());
+        let mut memleak =
+            Memleak::attach(service.pid(), &["--link", link, "-a", "--max-overhead", "10%"]);
+        in_bursts(&mut memleak);
+        service.ask("rate -1");
+        // Bursts would see only some of the spikes.
+        let recorded = |report: &Report| -> usize {
+            let spikes = report.heap().through("spike");
+            spikes.iter().map(|site| site["blocks"].as_array().map_or(0, Vec::len)).sum()
+        };
+        let (mut seen, mut in_a_row) = (0, 0);
+        let report = memleak.report_until("spikes to be seen whole", |report| {
+            let before = std::mem::replace(&mut seen, recorded(report));
+            in_a_row = if seen == before + 10 { in_a_row + 1 } else { 0 };
+            service.ask("spike 10");
+            in_a_row == 10
+        });
+        assert!(report.heap()["exact"] == false && report.heap()["method"] == "bursts", "{report}");
     }
 }
 

@@ -98,6 +98,11 @@ impl Books {
             if status.method != Method::EveryCall {
                 let estimates = estimator.estimates();
                 self.coverage = estimates.coverage;
+                if let Some(heap) = self.views.get_mut(&View::Heap) {
+                    for (site, factor) in estimates.revisions {
+                        heap.history.revise(site, factor);
+                    }
+                }
                 return estimates.levels;
             }
         }

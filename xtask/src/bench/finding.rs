@@ -1,14 +1,17 @@
 //! Whether the default budget finds a leak of one block in 1,000 in a busy service.
 
+use std::path::Path;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use memleak_tests::{Memleak, Program};
+use memleak_tests::{Memleak, Program, Target};
 
 use super::Bench;
 use super::samples::Samples;
 use super::table::{Goal, Table};
+use crate::shell::Run;
 
 /// Requests a second: each is an allocation and a free.
 const PACED: u32 = 250_000;
@@ -45,8 +48,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             "Interval covers the truth",
         ],
     );
-    let program = Program::new("service.c");
-    program.build();
+    let program = Program::new("service.c").flags(&["-static"]).build();
     for (name, threads, rate, shared) in CASES {
         let outcomes: Vec<Outcome> = thread::scope(|scope| {
             let trace = || trace(&program, threads, rate, shared, Duration::from_secs(seconds));
@@ -70,8 +72,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn trace(program: &Program, threads: u32, rate: u32, shared: bool, length: Duration) -> Outcome {
-    let mut service = program.start();
+fn trace(program: &Path, threads: u32, rate: u32, shared: bool, length: Duration) -> Outcome {
+    // Tracers of one file slow each other's targets down, so each run has a static copy of its own.
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let copy = folder.path().join("service");
+    // By another process: a child forked here meanwhile would hold the copy open for writing.
+    Command::new("cp").arg(program).arg(&copy).run().expect("copying the service");
+    let mut service = Target::start(&mut Command::new(copy));
     service.ask(if shared { "leak 2" } else { "leak 1" });
     service.ask(&format!("serve {threads} {rate} 0"));
     thread::sleep(WARM_UP);

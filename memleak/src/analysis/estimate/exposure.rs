@@ -17,7 +17,9 @@ pub struct Exposure {
     pub represented_cpu: f64,
     /// The calls in a second of that CPU time.
     pub pace: Estimate,
-    /// The same if the calls follow the clock, and so are no rarer in a burst than outside.
+    /// From 0 to 1, how good its value is: 0 if the probes' cost drowns the target's own work.
+    pub trust: f64,
+    /// The pace if the calls follow the clock, and so are no rarer in a burst than outside.
     pub clock_pace: f64,
 }
 

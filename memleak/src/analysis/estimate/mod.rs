@@ -7,6 +7,7 @@
 
 mod balance;
 mod exposure;
+mod parts;
 mod scaled;
 mod survivors;
 #[cfg(test)]
@@ -16,15 +17,14 @@ use memleak_common::class::SizeClass;
 use memleak_common::ledger::TallyKey;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::balance::{Balance, Doubts};
+use self::balance::Balance;
 pub use self::exposure::Exposure;
+use self::parts::Part;
 use self::scaled::Scaled;
-use self::survivors::{Gain, Scale, Stock, Survivors};
+use self::survivors::{Gain, Survivors};
 use super::{Estimate, Level, SiteKey};
 use crate::tracer::Reading;
 
-/// What an allocator usually adds to a request.
-const PADDING: f64 = 12.0;
 /// Less growth of anonymous memory than this is too coarse to check anything against.
 const TELLING_GROWTH: f64 = 64.0 * 1024.0;
 /// A block of up to a page is resident, since the allocator writes beside it.
@@ -44,6 +44,8 @@ pub struct Estimator {
     /// Frees whose class never became known.
     unclassed: (f64, Scaled),
     exposure: Exposure,
+    /// The pace of the last estimates.
+    last_pace: f64,
     /// At the first reading and at the last.
     anonymous_bytes: Option<(f64, f64)>,
 }
@@ -52,31 +54,8 @@ pub struct Estimates {
     pub levels: Vec<(SiteKey, Level)>,
     /// The share of allocations that were recorded.
     pub coverage: f64,
-}
-
-/// One site's blocks of one class, at one pace.
-struct Part<'a> {
-    key: TallyKey,
-    survivors: &'a Survivors,
-    stock: Stock,
-    surely_alive: f64,
-    net: Estimate,
-    replaces: bool,
-}
-
-impl Part<'_> {
-    fn footprint(&self) -> f64 {
-        self.net.value * (self.survivors.size() + PADDING)
-    }
-
-    /// The share of its blocks that is growth, if up to `bytes` of its footprint are a mistake.
-    fn share_beyond(&self, bytes: f64) -> f64 {
-        let Stock { likely, possible, possible_low, .. } = self.stock;
-        if self.replaces || likely.min(possible_low) <= possible / 2.0 {
-            return 0.0;
-        }
-        ratio((self.footprint() - bytes).max(0.0), self.footprint()) * self.net.value / possible
-    }
+    /// By what factor a site's earlier levels would differ if they were worked out now.
+    pub revisions: Vec<(SiteKey, f64)>,
 }
 
 impl Estimator {
@@ -112,8 +91,10 @@ impl Estimator {
         }
     }
 
-    pub fn estimates(&self) -> Estimates {
+    pub fn estimates(&mut self) -> Estimates {
         let pace = self.pace();
+        let revisions = self.revisions(pace);
+        self.last_pace = pace;
         let least = self.parts(self.exposure.clock_pace, self.exposure.pace.high);
         let best = self.parts(pace, pace);
         let most = self.parts(self.exposure.pace.high, self.exposure.pace.low);
@@ -123,7 +104,7 @@ impl Estimator {
         let (mut records, mut stand_for) = (0.0, 0.0);
         for ((least, best), most) in least.iter().zip(&best).zip(&most) {
             let survivors = best.survivors;
-            let level = levels.entry(SiteKey { stack: best.key.stack, backing: None }).or_default();
+            let level = levels.entry(site_of(best.key)).or_default();
             let mut net =
                 Estimate { value: best.net.value, low: least.net.low, high: most.net.high };
             net.low = net.low.max(least.stock.possible_low * best.share_beyond(explicable));
@@ -146,61 +127,20 @@ impl Estimator {
         let drawn = if stand_for > 0.0 { records / stand_for } else { 1.0 };
         Estimates {
             levels: levels.into_iter().collect(),
+            revisions,
             coverage: drawn * self.exposure.coverage(pace),
         }
     }
 
-    /// Every site's share of every class, always in the same order. Deaths are taken to be noticed
-    /// as often as they would be at `notice_pace`.
-    fn parts(&self, pace: f64, notice_pace: f64) -> Vec<Part<'_>> {
-        let mut all: Vec<_> = self.survivors.iter().collect();
-        all.sort_unstable_by_key(|(key, _)| (key.class, key.stack));
-        let mut parts = Vec::with_capacity(all.len());
-        for class in all.chunk_by(|a, b| a.0.class == b.0.class) {
-            let deaths = |sum: (f64, f64), next: (f64, f64)| (sum.0 + next.0, sum.1 + next.1);
-            let (found, survived) = class.iter().map(|(_, s)| s.deaths()).fold((0.0, 0.0), deaths);
-            let stocks: Vec<_> = (class.iter())
-                .map(|(_, survivors)| {
-                    // A class's addresses are interchangeable, so its other sites show how soon a dead
-                    // block's is seen again. Halved, since theirs may be the busier addresses.
-                    let own = survivors.deaths();
-                    let by_peers = ratio(scaled::poisson(found - own.0).0, survived - own.1) / 2.0;
-                    let notice = self.exposure.watch_chance(notice_pace).max(by_peers);
-                    survivors.stock(Scale { pace, notice })
-                })
-                .collect();
-            let new =
-                || class.iter().zip(&stocks).map(|((_, s), stock)| stock.times(s.new_share()));
-            let id = class[0].0.class;
-            let shares =
-                self.balances[usize::from(id.0)].share_out(new(), pace, self.doubts(id, pace));
-            for ((&(&key, survivors), &stock), new) in class.iter().zip(&stocks).zip(new()) {
-                parts.push(Part {
-                    key,
-                    survivors,
-                    stock,
-                    surely_alive: shares.surely_alive(stock),
-                    net: shares.net(new),
-                    replaces: shares.replaces(),
-                });
-            }
+    fn revisions(&self, pace: f64) -> Vec<(SiteKey, f64)> {
+        let mut sites = FxHashMap::<SiteKey, [f64; 2]>::default();
+        for (&key, survivors) in self.survivors.iter().filter(|_| self.last_pace > 0.0) {
+            let [then, now] = sites.entry(site_of(key)).or_default();
+            *then += survivors.kept(self.last_pace);
+            *now += survivors.kept(pace);
         }
-        parts
-    }
-
-    fn doubts(&self, class: SizeClass, pace: f64) -> Doubts {
-        let index = usize::from(class.0);
-        let balance = &self.balances[index];
-        let misplaced = if class >= SizeClass::of_slab_request(0) {
-            (self.unclassed.0 + self.unclassed.1.unseen * pace).max(0.0)
-        } else if balance.has_unrecorded() {
-            // glibc may serve a request from the next larger chunk, whose free then counts there.
-            (-self.balances[index + 1].value(pace)).max(0.0)
-        } else {
-            0.0
-        };
-        let slowdown = ratio(self.exposure.pace.high, self.exposure.clock_pace).max(1.0);
-        Doubts { misplaced, slowdown }
+        let revised = sites.into_iter().filter(|(_, [then, now])| then != now);
+        revised.map(|(site, [then, now])| (site, now / then)).collect()
     }
 
     fn memory_growth(&self) -> Option<f64> {
@@ -209,20 +149,19 @@ impl Estimator {
             .filter(|&growth| growth >= TELLING_GROWTH)
     }
 
-    /// The measured pace. If the target does so little work for each call that timing leaves it
-    /// wide open, it is the pace at which the sites' growth matches that of anonymous memory.
+    /// The measured pace. As far as that is not to be trusted, it moves within its interval towards
+    /// the pace at which the sites' growth matches that of anonymous memory.
     fn pace(&self) -> f64 {
         let Estimate { value, low, high } = self.exposure.pace;
-        let Some(growth) = self.memory_growth().filter(|_| high > 2.0 * value) else {
-            return value;
-        };
+        let trust = self.exposure.trust;
+        let Some(growth) = self.memory_growth().filter(|_| trust < 1.0) else { return value };
         let footprint = |pace| self.parts(pace, value).iter().map(Part::footprint).sum::<f64>();
         let (least, most) = (footprint(low), footprint(high));
-        if least < growth && growth < most {
-            low + (high - low) * (growth - least) / (most - least)
-        } else {
-            value
+        if growth <= least || growth >= most {
+            return value;
         }
+        let matching = low + (high - low) * (growth - least) / (most - least);
+        value.powf(trust) * matching.powf(1.0 - trust)
     }
 
     /// If the parts together explain the growth of anonymous memory, this is how many bytes of
@@ -245,6 +184,10 @@ impl Estimator {
             high: (blocks.high * size).min(most).max(value),
         }
     }
+}
+
+fn site_of(key: TallyKey) -> SiteKey {
+    SiteKey { stack: key.stack, backing: None }
 }
 
 fn add(sum: &mut Estimate, part: Estimate) {

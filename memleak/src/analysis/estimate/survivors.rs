@@ -47,6 +47,24 @@ impl Stock {
     }
 }
 
+/// How many survivors were found dead, in records.
+#[derive(Clone, Copy, Default)]
+pub struct Deaths {
+    pub found: f64,
+    pub among: f64,
+}
+
+impl Deaths {
+    pub fn and(self, other: Self) -> Self {
+        Self { found: self.found + other.found, among: self.among + other.among }
+    }
+
+    /// The share that is alive if `dead` have died.
+    fn spared(self, dead: f64) -> f64 {
+        (1.0 - dead / self.among.max(1.0)).max(0.0)
+    }
+}
+
 /// What one reading added to a class's balance, in records.
 #[derive(Clone, Copy, Default)]
 pub struct Gain(pub f64);
@@ -94,17 +112,21 @@ impl Survivors {
         Gain(records - inherited.cast_signed() as f64)
     }
 
-    /// The survivors that were found dead, and all of them, in records.
-    pub fn deaths(&self) -> (f64, f64) {
-        (self.tally.gone.records.min(self.doubtful.records) as f64, self.doubtful.records as f64)
+    pub fn deaths(&self) -> Deaths {
+        let among = self.doubtful.records;
+        Deaths { found: self.tally.gone.records.min(among) as f64, among: among as f64 }
     }
 
-    pub fn stock(&self, scale: Scale) -> Stock {
-        let (found, survivors) = self.deaths();
-        let alive = |deaths: f64| (1.0 - deaths / survivors.max(1.0)).max(0.0);
-        let notice = scale.notice.max(f64::MIN_POSITIVE);
-        let (sure, likely, possible) =
-            (alive(poisson(found).1 / notice), alive(found / notice), alive(found));
+    /// `site` has the deaths among the site's blocks of all sizes.
+    pub fn stock(&self, scale: Scale, site: Deaths) -> Stock {
+        let (own, notice) = (self.deaths(), scale.notice.max(f64::MIN_POSITIVE));
+        let possible = own.spared(own.found);
+        let sure = own.spared(poisson(own.found).1 / notice);
+        let mut likely = own.spared(own.found / notice);
+        if sure == 0.0 {
+            // Too few to tell by themselves.
+            likely = likely.min(site.spared(site.found / notice));
+        }
 
         let fresh = kept(&self.tally).count() - self.doubtful.count().max(self.tally.gone.count());
         let fresh = fresh.max(0.0);
@@ -126,6 +148,11 @@ impl Survivors {
             possible_low: low,
             possible_high: high,
         }
+    }
+
+    /// The blocks that were not seen freed in their own epoch, and those that they stand for.
+    pub fn kept(&self, pace: f64) -> f64 {
+        kept(&self.tally).count() + self.kept.unseen * pace
     }
 
     pub fn records(&self) -> f64 {

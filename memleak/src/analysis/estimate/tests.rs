@@ -191,6 +191,7 @@ impl World {
                     blind_cpu: ticks,
                     represented_cpu: ticks,
                     pace: Estimate::exact(pace),
+                    trust: 1.0,
                     clock_pace: pace,
                 };
             }

@@ -49,7 +49,7 @@ impl<'a> Driver<'a> {
     /// Switches the probes on, and takes a first look at the target.
     pub fn start(shared: &'a Shared, budget: f64, control: Control) -> Result<Self> {
         take_priority();
-        let look = shared.look()?;
+        let look = lock(&shared.gauge).last.clone();
         let mut driver = Self {
             shared,
             policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
@@ -104,6 +104,7 @@ impl<'a> Driver<'a> {
         self.publish();
         if matches!(next, Phase::Trace { .. } | Phase::Rest) {
             self.burst = None;
+            lock(&self.shared.gauge).calibration.refresh();
             if self.job.suspension_asked() {
                 self.suspend()?;
             }
@@ -112,10 +113,10 @@ impl<'a> Driver<'a> {
     }
 
     fn span(&mut self) -> Result<Span> {
-        let look = self.shared.look()?;
-        self.requests.add(&look.counters.request_sizes, &self.last.counters.request_sizes);
-        let span = look.since(&self.last, self.shared.prices);
-        self.last = look;
+        let mut gauge = lock(&self.shared.gauge);
+        let span = gauge.take_span(&self.shared.tracer)?;
+        self.requests.add(&gauge.last.counters.request_sizes, &self.last.counters.request_sizes);
+        self.last = gauge.last.clone();
         Ok(span)
     }
 
@@ -215,7 +216,7 @@ impl<'a> Driver<'a> {
         }
         self.meter.switched(next, span);
         self.policy.switched(Span { cost: span.cost + own_cpu, cpu: span.cpu + own_cpu, ..span });
-        lock(&self.shared.status).switching_cpu += own_cpu;
+        lock(&self.shared.gauge).charge(own_cpu);
         Ok(())
     }
 

@@ -2,25 +2,77 @@
 
 use std::time::Instant;
 
+use anyhow::{Context, Result};
 use memleak_common::control::Sampling;
 use memleak_common::counters::Counters;
 
-use super::prices::Prices;
+use super::clocks::Clocks;
+use super::prices::{Calibration, Prices};
 use super::span::Span;
 use crate::analysis::estimate::ratio;
+use crate::tracer::Tracer;
+
+/// Keeps the account of what the probes have cost.
+pub struct Gauge {
+    pub calibration: Calibration,
+    clocks: Clocks,
+    pub last: Look,
+    total: Span,
+    /// The part of `total` that has not been taken as a span.
+    untaken: Span,
+}
+
+impl Gauge {
+    pub fn start(tracer: &Tracer) -> Result<Self> {
+        let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
+        let mut clocks = Clocks::default();
+        let last = Look::take(tracer, &mut clocks)?;
+        Ok(Self { calibration, clocks, last, total: Span::default(), untaken: Span::default() })
+    }
+
+    fn advance(&mut self, tracer: &Tracer) -> Result<()> {
+        let look = Look::take(tracer, &mut self.clocks)?;
+        let span = look.since(&self.last, self.calibration.prices);
+        self.total += span;
+        self.untaken += span;
+        self.last = look;
+        Ok(())
+    }
+
+    /// What has happened since the last call.
+    pub fn take_span(&mut self, tracer: &Tracer) -> Result<Span> {
+        self.advance(tracer)?;
+        Ok(std::mem::take(&mut self.untaken))
+    }
+
+    /// Adds CPU time that memleak spent on moving probes.
+    pub fn charge(&mut self, cpu: f64) {
+        self.total += Span { cpu, cost: cpu, ..Span::default() };
+    }
+
+    /// The cost so far, as a share of what the budget is a share of.
+    pub fn overhead(&mut self, tracer: &Tracer) -> Result<f64> {
+        self.advance(tracer)?;
+        Ok(ratio(self.total.cost, self.total.seconds * self.total.cores()))
+    }
+}
 
 /// The counters at one instant.
 #[derive(Clone)]
 pub struct Look {
-    pub at: Instant,
+    at: Instant,
     /// The target's CPU time, in seconds.
-    pub cpu: f64,
+    cpu: f64,
     pub counters: Counters,
 }
 
 impl Look {
-    /// What has happened since `earlier`.
-    pub fn since(&self, earlier: &Self, prices: Prices) -> Span {
+    fn take(tracer: &Tracer, clocks: &mut Clocks) -> Result<Self> {
+        let cpu = clocks.read(&tracer.probes);
+        Ok(Self { at: Instant::now(), cpu, counters: tracer.kernel.counters()? })
+    }
+
+    fn since(&self, earlier: &Self, prices: Prices) -> Span {
         let (now, then) = (&self.counters, &earlier.counters);
         let rise = |field: fn(&Counters) -> u64| field(now).saturating_sub(field(then)) as f64;
         let (allocations, frees) = (rise(|c| c.allocate_hits), rise(|c| c.free_hits));

@@ -11,8 +11,8 @@ use crate::analysis::Estimate;
 use crate::analysis::estimate::{Exposure, ratio};
 
 /// By these factors the true cost of the probes may differ from their calibrated one.
-const CHEAPER: f64 = 0.7;
-const DEARER: f64 = 1.5;
+const CHEAPER: f64 = 0.75;
+const DEARER: f64 = 1.3;
 /// Twice the deviation of a difference of CPU clocks, which advance at the scheduler's tick.
 const CLOCK_GRAIN: f64 = 0.003;
 /// No allocator serves more calls in a CPU second.
@@ -31,6 +31,8 @@ pub struct Meter {
     continuous: Span,
     bursts: Pool,
     drains: Pool,
+    /// The last span of each drain but the current one, and of that.
+    drain_ends: (Span, Span),
     burst_count: f64,
     /// The calls of the burst that is under way or being drained, and of a usual one.
     burst_calls: Option<f64>,
@@ -73,6 +75,7 @@ impl Meter {
             Phase::Drain => {
                 if self.burst_calls.is_some() {
                     pool(&mut self.drains);
+                    self.drain_ends.1 = span;
                 }
                 self.miss(span.seconds, undisturbed_cpu);
             }
@@ -93,6 +96,7 @@ impl Meter {
     fn end_burst(&mut self) {
         let Some(calls) = self.burst_calls.take() else { return };
         self.burst_count += 1.0;
+        self.drain_ends.0 += self.drain_ends.1;
         self.usual_calls += (calls - self.usual_calls) / self.burst_count.min(8.0);
         // The few calls of a quiet moment say nothing about a busy second before it.
         let taken = self.pending_cpu * ratio(calls, self.usual_calls).min(1.0);
@@ -102,7 +106,7 @@ impl Meter {
 
     pub fn exposure(&self) -> Exposure {
         let (bursts, drains) = (self.bursts.total, self.drains.total);
-        let pace = self.pace();
+        let (pace, trust) = self.pace();
         // A site that runs by the clock is not slowed by a burst, and needs no more than this.
         let by_clock = ratio(bursts.calls(), bursts.seconds) * self.blind_seconds;
         Exposure {
@@ -112,15 +116,17 @@ impl Meter {
             blind_cpu: self.blind_cpu,
             represented_cpu: self.represented_cpu,
             pace,
+            trust,
             clock_pace: ratio(by_clock, self.blind_cpu).min(pace.low),
         }
     }
 
-    fn pace(&self) -> Estimate {
+    /// The pace, and [`Exposure::trust`].
+    fn pace(&self) -> (Estimate, f64) {
         let (bursts, drains) = (self.bursts, self.drains);
         let calls = bursts.total.calls();
         if self.burst_count == 0.0 {
-            return Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu));
+            return (Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu)), 1.0);
         }
         // A target that hardly frees leaves the drains empty, and only the bursts can tell.
         if bursts.total.frees <= 0.05 * calls {
@@ -132,23 +138,34 @@ impl Meter {
         self.pace_in(drains, drained, kept_up)
     }
 
+    /// Whether the target is less busy by the end of a drain than in a burst, so has no backlog left.
+    fn catches_up(&self) -> bool {
+        let cores = |span: Span| ratio(span.cpu, span.seconds);
+        cores(self.drain_ends.0) < 0.8 * cores(self.bursts.total)
+    }
+
     /// The pace, given the `calls` made in `pool`. It is `kept_up` if the probes cost the target no
     /// work, and they never make it do more.
-    fn pace_in(&self, pool: Pool, calls: f64, kept_up: f64) -> Estimate {
-        let Span { seconds, cpu, cost, .. } = pool.total;
+    fn pace_in(&self, pool: Pool, calls: f64, kept_up: f64) -> (Estimate, f64) {
+        let (cpu, cost) = (pool.total.cpu, pool.total.cost.min(pool.total.cpu));
         let net_of = |cost: f64| calls / (cpu - cost).max(calls / FASTEST).max(f64::MIN_POSITIVE);
         let grain = CLOCK_GRAIN * self.burst_count.sqrt();
-        let low = net_of(CHEAPER * cost - grain).max(kept_up);
+        let mut low = net_of(CHEAPER * cost - grain).max(kept_up);
         let mut high = net_of(DEARER * cost + grain).max(low);
-        let value = if cpu > 1.5 * pool.undisturbed_cpu && cpu < 0.8 * seconds {
-            // It had time to spare, and the probes were paid out of that.
-            high = high.min(kept_up / (1.0 - cpu / seconds)).max(low);
-            low
+        // What the target did of its own, against what the probes did.
+        let own = ratio(cpu - cost, cost);
+        let (value, trust) = if own < 1.0 && cpu > 1.5 * pool.undisturbed_cpu {
+            // It had time to spare, and paid for the probes out of that.
+            low = kept_up;
+            if self.catches_up() {
+                high = high.min(2.0 * low);
+            }
+            (low, if self.catches_up() { 0.5 } else { 0.0 })
         } else {
-            net_of(cost.min(0.9 * cpu)).clamp(low, high)
+            (net_of(cost.min(0.95 * cpu)).clamp(low, high), (5.0 * (own - 0.2)).clamp(0.0, 1.0))
         };
         // The bursts are a sample of the target's moments.
         let chance = 1.0 + 0.5 / self.burst_count.sqrt();
-        Estimate { value, low: low / chance, high: high * chance }
+        (Estimate { value, low: low / chance, high: high * chance }, trust)
     }
 }

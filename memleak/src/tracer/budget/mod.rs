@@ -13,18 +13,15 @@ mod stop;
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{Builder, JoinHandle};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use memleak_common::control::{Control, Sampling, Watch};
 use memleak_common::stack::View;
 
-use self::clocks::Clocks;
 use self::driver::Driver;
-use self::gauge::Look;
-use self::prices::Prices;
+use self::gauge::Gauge;
 use super::Tracer;
-use crate::analysis::estimate::{Exposure, ratio};
+use crate::analysis::estimate::Exposure;
 use crate::snapshot::{Cost, Method};
 use crate::sync::lock;
 
@@ -42,62 +39,54 @@ impl Budget {
     pub fn is_exact(self) -> bool {
         self.overhead.is_none() && self.sampling == Sampling::EveryCall
     }
+
+    fn first_status(self) -> Status {
+        let method =
+            if self.sampling == Sampling::EveryCall { Method::EveryCall } else { Method::Sampled };
+        Status { method, exposure: Exposure::default() }
+    }
 }
 
 /// How the trace has gone since the attach.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Status {
     /// The coarsest so far.
     pub method: Method,
     pub exposure: Exposure,
-    switching_cpu: f64,
 }
 
 /// Switches the probes on and, if there is a budget, keeps them within it until it is dropped.
 pub struct Governor {
-    shared: Arc<Shared>,
     budget: Budget,
     /// `None` if the heap is not traced.
-    first: Option<Look>,
+    shared: Option<Arc<Shared>>,
     thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 struct Shared {
-    tracer: Arc<Tracer>,
-    prices: Prices,
     /// Held by a burst, or by a reading of the counters.
     between_bursts: Mutex<()>,
     status: Mutex<Status>,
-    clocks: Mutex<Clocks>,
-}
-
-impl Shared {
-    fn look(&self) -> Result<Look> {
-        let cpu = lock(&self.clocks).read(&self.tracer.probes);
-        Ok(Look { at: Instant::now(), cpu, counters: self.tracer.kernel.counters()? })
-    }
+    gauge: Mutex<Gauge>,
+    tracer: Arc<Tracer>,
 }
 
 impl Governor {
     /// Returns once the target has been seen to be calm or busy, so that whatever is done to it
     /// after that counts as a change of load.
     pub fn start(tracer: Arc<Tracer>, budget: Budget) -> Result<Self> {
-        let heap = lock(&tracer.hooks).views.contains(&View::Heap);
-        let prices = if heap { Prices::measure() } else { Ok(Prices::default()) };
-        let sampled = budget.sampling != Sampling::EveryCall;
-        let method = if sampled { Method::Sampled } else { Method::EveryCall };
-        let shared = Arc::new(Shared {
-            tracer,
-            prices: prices.context("cannot measure what a probe costs here")?,
-            between_bursts: Mutex::default(),
-            status: Mutex::new(Status { method, ..Status::default() }),
-            clocks: Mutex::default(),
-        });
-        let first = heap.then(|| shared.look()).transpose()?;
+        let mut governor = Self { budget, shared: None, thread: None };
+        if lock(&tracer.hooks).views.contains(&View::Heap) {
+            governor.shared = Some(Arc::new(Shared {
+                between_bursts: Mutex::default(),
+                status: Mutex::new(budget.first_status()),
+                gauge: Mutex::new(Gauge::start(&tracer)?),
+                tracer: tracer.clone(),
+            }));
+        }
         let control = Control { watch: Watch::All, epoch: 1, sampling: budget.sampling };
-        let mut governor = Self { shared: shared.clone(), budget, first, thread: None };
-        let Some(overhead) = budget.overhead.filter(|_| heap) else {
-            shared.tracer.kernel.shared.set_control(control);
+        let (Some(shared), Some(overhead)) = (governor.shared.clone(), budget.overhead) else {
+            tracer.kernel.shared.set_control(control);
             return Ok(governor);
         };
 
@@ -118,15 +107,15 @@ impl Governor {
 
     /// Runs `read` while no burst is under way, which would show half of its effects.
     pub fn between_bursts<T>(&self, read: impl FnOnce() -> T) -> (T, Status) {
-        let _no_burst = lock(&self.shared.between_bursts);
-        (read(), *lock(&self.shared.status))
+        let Some(shared) = &self.shared else { return (read(), self.budget.first_status()) };
+        let _no_burst = lock(&shared.between_bursts);
+        (read(), *lock(&shared.status))
     }
 
     /// What the heap probes have cost so far.
     pub fn cost(&self) -> Option<Cost> {
-        let span = self.shared.look().ok()?.since(self.first.as_ref()?, self.shared.prices);
-        let spent = span.cost + lock(&self.shared.status).switching_cpu;
-        let overhead = ratio(spent, span.seconds * span.cores());
+        let shared = self.shared.as_ref()?;
+        let overhead = lock(&shared.gauge).overhead(&shared.tracer).ok()?;
         Some(Cost { overhead: (overhead * 1e6).ceil() / 1e6, budget: self.budget.overhead })
     }
 }

@@ -205,7 +205,7 @@ fn the_meter_finds_the_calls_that_were_not_seen() {
         (30_000.0, 10e-6, 1.0, 0.05),
         (FLAT_OUT, 2e-6, 1.0, 0.05),
         (FLAT_OUT, 0.5e-6, 8.0, 0.05),
-        (FLAT_OUT, 0.03e-6, 1.0, 1.0),
+        (FLAT_OUT, 0.03e-6, 1.0, 0.5),
     ] {
         let mut service = Service { work, cores, ..Service::new(0.03, rate) };
         service.run(60.0);

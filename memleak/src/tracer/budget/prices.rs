@@ -4,14 +4,15 @@
 
 use std::arch::naked_asm;
 use std::num::NonZeroU32;
-use std::os::fd::AsFd;
-use std::time::Instant;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya_obj::obj::copy_instructions;
 
+use crate::tracer::features;
+use crate::tracer::linker::{self, Links};
 use crate::tracer::sys::{self, LinkKind, Placement};
-use crate::tracer::{features, linker};
 
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
@@ -20,7 +21,7 @@ const PROGRAM: f64 = 0.3;
 const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
 
 /// In seconds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Prices {
     pub hit: f64,
     /// What is added if the kernel has to single-step the probed instruction.
@@ -47,43 +48,68 @@ probed!(emulated, "push rbp; pop rbp", "b 2f; 2:");
 probed!(returning, "push rbx; pop rbx", "b 2f; 2: nop");
 probed!(stepped, "mov rax, rdi", "mov x9, x0");
 
-impl Prices {
-    pub fn measure() -> Result<Self> {
+/// Keeps a probe on memleak itself, since prices move with the load on the host.
+pub struct Calibration {
+    pub prices: Prices,
+    refreshed: Instant,
+    links: Links,
+}
+
+impl Calibration {
+    pub fn start() -> Result<Self> {
         let kind =
             if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
         let program = sys::load_uprobe(kind, &copy_instructions(&RETURN_ZERO)?, None, &mut [])?;
         let pid = NonZeroU32::new(std::process::id()).context("this process has no PID")?;
-        let mut links = Vec::new();
-        let mut time = |function: extern "C" fn(), on_return| -> Result<f64> {
+        let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
             let at = Placement { path: c"/proc/self/exe", pid, on_return };
             let site = (file_offset(function as usize as u64)?, 0);
-            links.push(match kind {
+            Ok(match kind {
                 LinkKind::Perf => sys::link_one(program.as_fd(), at, site)?,
                 _ => sys::link_many(program.as_fd(), kind, at, &[site])?,
-            });
-            Ok(seconds_per_call(function))
+            })
         };
-        let trap = time(emulated, false)?;
-        let prices = Self {
+        let links = vec![probe(emulated, false)?, probe(stepped, false)?, probe(returning, true)?];
+        let trap = seconds_per_call(emulated);
+        let prices = Prices {
             hit: trap * (1.0 + PROGRAM),
-            step: (time(stepped, false)? - trap).max(0.0),
-            on_return: (time(returning, true)? - trap).max(0.0) + trap * PROGRAM,
+            step: (seconds_per_call(stepped) - trap).max(0.0),
+            on_return: (seconds_per_call(returning) - trap).max(0.0) + trap * PROGRAM,
         };
-        // Closing takes far longer than measuring did, and nothing depends on it.
-        std::thread::Builder::new().spawn(|| linker::close(links))?;
-        Ok(prices)
+        Ok(Self { prices, refreshed: Instant::now(), links })
+    }
+
+    /// Moves the prices part of the way to what a trap costs now, unless that was done just now.
+    pub fn refresh(&mut self) {
+        if self.refreshed.elapsed() < Duration::from_millis(500) {
+            return;
+        }
+        self.refreshed = Instant::now();
+        let Prices { hit, step, on_return } = self.prices;
+        let now = seconds_per_call(emulated) * (1.0 + PROGRAM);
+        let factor = (now / hit).clamp(0.5, 2.0).powf(0.25);
+        self.prices =
+            Prices { hit: hit * factor, step: step * factor, on_return: on_return * factor };
+    }
+}
+
+impl Drop for Calibration {
+    /// Closing waits for RCU, and can share that wait with the target's links.
+    fn drop(&mut self) {
+        let links = std::mem::take(&mut self.links);
+        let _ = std::thread::Builder::new().spawn(|| linker::close(links));
     }
 }
 
 /// The median of several batches, since any one may be interrupted.
 fn seconds_per_call(function: extern "C" fn()) -> f64 {
-    const CALLS: u32 = 40;
-    let mut batches: [f64; 9] = std::array::from_fn(|_| {
+    const CALLS: u32 = 16;
+    let mut batches: [f64; 7] = std::array::from_fn(|_| {
         let start = Instant::now();
         (0..CALLS).for_each(|_| function());
         start.elapsed().as_secs_f64() / f64::from(CALLS)
     });
-    *batches.select_nth_unstable_by(4, f64::total_cmp).1
+    *batches.select_nth_unstable_by(3, f64::total_cmp).1
 }
 
 fn file_offset(address: u64) -> Result<u64> {
