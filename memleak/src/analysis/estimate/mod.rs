@@ -2,9 +2,10 @@
 //!
 //! Three kinds of evidence say whether a site's blocks are piling up: what became of those that
 //! were recorded ([`survivors`]), the allocations less the frees in their size class ([`balance`]),
-//! and the growth of the target's anonymous memory. A site's net growth has a low bound above zero
+//! and the growth of the target's [`anonymous`] memory. A site's net growth has a low bound above zero
 //! only if the second or the third bears the first out.
 
+mod anonymous;
 mod balance;
 mod exposure;
 mod parts;
@@ -17,6 +18,7 @@ use memleak_common::class::SizeClass;
 use memleak_common::ledger::TallyKey;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::anonymous::Anonymous;
 use self::balance::Balance;
 pub use self::exposure::Exposure;
 use self::parts::Part;
@@ -25,8 +27,6 @@ use self::survivors::{Gain, Survivors};
 use super::{Estimate, Level, SiteKey};
 use crate::tracer::Reading;
 
-/// Less growth of anonymous memory than this is too coarse to check anything against.
-const TELLING_GROWTH: f64 = 64.0 * 1024.0;
 /// A block of up to a page is resident, since the allocator writes beside it.
 const PAGE: f64 = 4096.0;
 
@@ -46,8 +46,7 @@ pub struct Estimator {
     exposure: Exposure,
     /// The pace of the last estimates.
     last_pace: f64,
-    /// At the first reading and at the last.
-    anonymous_bytes: Option<(f64, f64)>,
+    anonymous: Option<Anonymous>,
 }
 
 pub struct Estimates {
@@ -86,8 +85,8 @@ impl Estimator {
         self.unclassed.1.add(unclassed - self.unclassed.0, 0.0, stretch);
         self.unclassed.0 = unclassed;
         if let Some(bytes) = reading.anonymous_bytes {
-            let first = self.anonymous_bytes.map_or(bytes as f64, |(first, _)| first);
-            self.anonymous_bytes = Some((first, bytes as f64));
+            let first = Anonymous::new(reading.seconds, bytes);
+            self.anonymous.get_or_insert(first).update(reading.seconds, bytes);
         }
     }
 
@@ -144,9 +143,7 @@ impl Estimator {
     }
 
     fn memory_growth(&self) -> Option<f64> {
-        self.anonymous_bytes
-            .map(|(first, last)| last - first)
-            .filter(|&growth| growth >= TELLING_GROWTH)
+        self.anonymous?.growth()
     }
 
     /// The measured pace. As far as that is not to be trusted, it moves within its interval towards
@@ -176,7 +173,8 @@ impl Estimator {
 
     /// `blocks` in bytes, put in order, and no more than the target has.
     fn resident(&self, blocks: Estimate, size: f64) -> Estimate {
-        let most = self.anonymous_bytes.filter(|_| size <= PAGE).map_or(f64::MAX, |(_, last)| last);
+        let most =
+            self.anonymous.filter(|_| size <= PAGE).map_or(f64::MAX, |memory| memory.bytes());
         let value = blocks.value * size;
         Estimate {
             value,

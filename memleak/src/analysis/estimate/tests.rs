@@ -195,6 +195,7 @@ impl World {
                     clock_pace: pace,
                 };
             }
+            self.reading.seconds += 1.0;
             estimator.update(&self.reading, self.exposure);
         }
         let mut levels = estimator.estimates().levels;
