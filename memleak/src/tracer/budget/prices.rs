@@ -8,7 +8,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use aya_obj::obj::copy_instructions;
 
 use crate::tracer::features;
 use crate::tracer::linker::{self, Links};
@@ -17,8 +16,6 @@ use crate::tracer::sys::{self, LinkKind, Placement};
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
 const PROGRAM: f64 = 0.3;
-
-const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
 
 /// In seconds.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +56,7 @@ impl Calibration {
     pub fn start() -> Result<Self> {
         let kind =
             if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
-        let program = sys::load_uprobe(kind, &copy_instructions(&RETURN_ZERO)?, None, &mut [])?;
+        let program = features::idle_program(kind)?;
         let pid = NonZeroU32::new(std::process::id()).context("this process has no PID")?;
         let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
             let at = Placement { path: c"/proc/self/exe", pid, on_return };
