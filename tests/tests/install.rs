@@ -140,7 +140,9 @@ fn from_the_debian_package() {
 
     // Units are enabled by links, under /etc or in a `.wants` folder, or by a maintainer script.
     assert!(!files.contains("/etc/") && !files.contains(".wants"), "{files}");
-    assert_eq!(run(dpkg().args(["--control-list", "memleak"])), "md5sums\n");
+    let control = site.path("control");
+    run(Command::new("dpkg-deb").arg("--control").args([&package, &control]));
+    assert_eq!(run(Command::new("ls").arg(control)), "control\nmd5sums\n");
     run(dpkg().args(["--purge", "memleak"]));
     assert!(!root.join("usr/bin/memleak").exists());
 }
@@ -149,11 +151,12 @@ fn from_the_debian_package() {
 #[test]
 fn the_static_binary_traces_the_host_from_an_empty_container() {
     const ENTER: &str = r#"mount -t proc proc "$0/proc"; mount -t sysfs -o ro sysfs "$0/sys"
+        touch "$0/dev/null"; mount --bind /dev/null "$0/dev/null"
         exec chroot "$0" /memleak "$@""#;
     let site = Site::new();
     let (binary, _) = dist(&site);
     let image = site.path("image");
-    for folder in ["proc", "sys"] {
+    for folder in ["proc", "sys", "dev"] {
         fs::create_dir_all(image.join(folder)).expect("creating the image");
     }
     fs::copy(binary, image.join("memleak")).expect("creating the image");

@@ -11,6 +11,7 @@ pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memle
 /// What the tests compile their targets with, and the real programs that they trace.
 pub const PACKAGES: &[&str] = &[
     "binutils",
+    "bsdutils",
     "chromium",
     "dwz",
     "g++",
@@ -33,6 +34,7 @@ pub const PACKAGES: &[&str] = &[
     "prometheus",
     "python3",
     "redis-server",
+    "systemd",
     "tmux",
     "util-linux",
     "valgrind",
