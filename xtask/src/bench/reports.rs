@@ -44,7 +44,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn peak_resident(pid: u32) -> Result<u64> {
+pub fn peak_resident(pid: u32) -> Result<u64> {
     let status = procfs::process::Process::new(pid as i32)?.status()?;
     Ok(status.vmhwm.context("memleak has ended")? * 1024)
 }
