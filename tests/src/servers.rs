@@ -29,11 +29,16 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Self {
+        Self::preloading("")
+    }
+
+    /// With `library` ahead of the jemalloc that it is linked with.
+    pub fn preloading(library: &str) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let (process, port) = start_on_free_port(|port| {
             let mut command = Command::new("redis-server");
             command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
-            Process::spawn(command.arg("--dir").arg(folder.path()))
+            Process::spawn(command.arg("--dir").arg(folder.path()).env("LD_PRELOAD", library))
         });
         Self { process, port, connection: connect(port), _folder: folder }
     }

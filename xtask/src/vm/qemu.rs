@@ -21,10 +21,11 @@ pub fn boot(guest: Guest, kernel: &Path, image: &Path) -> Result<()> {
         // The architected signing algorithm is many times slower to emulate.
         Arch::Aarch64 => ("virt", "max,pauth-impdef=on,sve=off", "ttyAMA0"),
     };
-    // A kernel that we have upset ends the guest, and so fails the run.
+    // A kernel that we have upset ends the guest, and so fails the run. Its check of the
+    // timer would do the same on a busy host.
     let parameters = format!(
         "console={console} quiet oops=panic panic_on_warn=1 panic=-1 mitigations=off \
-         cryptomgr.notests {}",
+         cryptomgr.notests no_timer_check {}",
         guest.kernel_parameters()
     );
     let start = Instant::now();
