@@ -4,9 +4,9 @@
 //     serve THREADS RATE WORK   starts; RATE is requests a second in all, 0 for flat out, and WORK
 //                               the rounds of arithmetic in a request
 //     rate RATE                 changes the rate; -1 for none
-//     leak WHERE                0 nowhere, 1 from `leak` (the default), 2 from `session`
+//     leak WHERE SIZE           1 from `leak`, 2 from `session`; by default 1 and 96
 //     cache COUNT               before `serve`: fills a FIFO cache that 1 request in 100 renews
-//     spike COUNT               leaks COUNT blocks at once, from `spike`
+//     spike COUNT               leaks COUNT blocks of 96 bytes at once, from `spike`
 //     requests, leaked          answer with the requests served and the bytes leaked
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,7 +15,7 @@
 
 #include "handshake.h"
 
-enum { MOST_THREADS = 64, WHEEL = 4096, BATCH = 32, LEAK_SIZE = 96, CACHE_SIZE = 400 };
+enum { MOST_THREADS = 64, WHEEL = 4096, BATCH = 32, SPIKE_SIZE = 96, CACHE_SIZE = 400 };
 enum { NOWHERE, OWN_SITE, SHARED_SITE };
 
 struct block {
@@ -31,7 +31,7 @@ static struct worker {
 } workers[MOST_THREADS];
 
 static long threads, work;
-static atomic_long rate, where = OWN_SITE;
+static atomic_long rate, where = OWN_SITE, leak_size = 96;
 static void **cache;
 static long cache_count, cache_next;
 
@@ -78,11 +78,11 @@ FRAME static void request(struct worker *w) {
     for (long round = 0; round < work; round++) keep(draw(w, 2));
     uint64_t kind = draw(w, 1000), size = 24 + draw(w, 256);
     long leaks = kind == 0 ? where : NOWHERE;
-    if (leaks) w->leaked += LEAK_SIZE;
+    if (leaks) w->leaked += leak_size;
     if (leaks == OWN_SITE) {
-        keep(leak(LEAK_SIZE));
+        keep(leak(leak_size));
     } else if (kind < 30) {
-        void *block = session(leaks ? LEAK_SIZE : size);
+        void *block = session(leaks ? leak_size : size);
         if (!leaks) free_after(w, block, 100 + draw(w, 3900));
     } else if (kind < 40 && cache_count && w == workers) {
         void **oldest = &cache[cache_next++ % cache_count];
@@ -136,11 +136,12 @@ int main(void) {
             rate = c.arg[0];
         } else if (is(&c, "leak")) {
             where = c.arg[0];
+            leak_size = c.arg[1];
         } else if (is(&c, "cache")) {
             cache = calloc(c.arg[0], sizeof *cache);
             while (cache_count < c.arg[0]) cache[cache_count++] = cached(CACHE_SIZE);
         } else if (is(&c, "spike")) {
-            for (long i = 0; i < c.arg[0]; i++) keep(spike(LEAK_SIZE));
+            for (long i = 0; i < c.arg[0]; i++) keep(spike(SPIKE_SIZE));
         } else if (is(&c, "requests")) {
             for (long i = 0; i < threads; i++) total += workers[i].requests;
         } else if (is(&c, "leaked")) {

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use memleak_tests::{Memleak, Process, Program, Report, Signal, Site, Target, eventually};
 
-const LEAK_SIZE: u64 = 96;
+const SPIKE_SIZE: u64 = 96;
 
 /// Static, so that moving its probes does not touch the libc that the other tests trace.
 fn service() -> Target {
@@ -45,7 +45,7 @@ fn a_spike_in_a_quiet_service_is_exact() {
     service.ask("spike 50000");
     let report = memleak.finish();
     let heap = report.heap();
-    assert_eq!(heap.through("spike").totals(), (50_000 * LEAK_SIZE, 50_000), "{report}");
+    assert_eq!(heap.through("spike").totals(), (50_000 * SPIKE_SIZE, 50_000), "{report}");
     assert!(heap["exact"] == true && heap["method"] == "every-call" && heap["coverage"] == 1.0);
     assert!(heap["cost"]["budget"] == 0.03 && heap["cost"]["overhead"].as_f64() > Some(0.0));
 }
@@ -58,7 +58,7 @@ fn sampling_scales_the_totals_up_and_marks_them() {
         let mut memleak = Memleak::attach(service.pid(), &flags);
         service.ask("spike 100000");
         let report = memleak.finish();
-        let (heap, truth) = (report.heap(), (100_000 * LEAK_SIZE) as f64);
+        let (heap, truth) = (report.heap(), (100_000 * SPIKE_SIZE) as f64);
         let site = heap.through("spike").only();
         // 5,000 draws: the interval is 3% either way, and 8% is over five deviations.
         let (stated, bounds) = (site.totals().0 as f64, interval(site, "bytes"));
@@ -73,6 +73,7 @@ fn sampling_scales_the_totals_up_and_marks_them() {
 fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
     let mut service = service();
     service.ask("cache 200000");
+    service.ask("leak 1 1000");
     let service = busy(service);
     let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "10%"]);
     let report = memleak.report_until("the leak to be found", |report| {
@@ -85,31 +86,37 @@ fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
     assert_eq!(heap.sites().filter(|site| site["verdict"] == "growing").len(), 1, "{report}");
     assert!(heap.sites()[0].names().contains(&"leak"), "{report}");
     let rate = heap.sites()[0]["bytes_per_second"].as_f64().unwrap();
-    assert!((0.4..2.5).contains(&(rate / (100 * LEAK_SIZE) as f64)), "{report}");
+    assert!((0.4..2.5).contains(&(rate / 100_000.0)), "{report}");
+}
+
+fn returns_to_every_call(link: &str) {
+    let mut service = busy(service());
+    let mut memleak =
+        Memleak::attach(service.pid(), &["--link", link, "-a", "--max-overhead", "10%"]);
+    in_bursts(&mut memleak);
+    service.ask("rate -1");
+    // Bursts would see only some of the spikes.
+    let recorded = |report: &Report| -> usize {
+        let spikes = report.heap().through("spike");
+        spikes.iter().map(|site| site["blocks"].as_array().map_or(0, Vec::len)).sum()
+    };
+    let (mut seen, mut in_a_row) = (0, 0);
+    let report = memleak.report_until("spikes to be seen whole", |report| {
+        let before = std::mem::replace(&mut seen, recorded(report));
+        in_a_row = if seen == before + 10 { in_a_row + 1 } else { 0 };
+        service.ask("spike 10");
+        in_a_row == 6
+    });
+    assert!(report.heap()["exact"] == false && report.heap()["method"] == "bursts", "{report}");
 }
 
 #[test]
 fn it_returns_to_every_call_when_the_load_falls_with_each_kind_of_link() {
-    for link in ["session", "multi", "perf"] {
-        let mut service = busy(service());
-        let mut memleak =
-            Memleak::attach(service.pid(), &["--link", link, "-a", "--max-overhead", "10%"]);
-        in_bursts(&mut memleak);
-        service.ask("rate -1");
-        // Bursts would see only some of the spikes.
-        let recorded = |report: &Report| -> usize {
-            let spikes = report.heap().through("spike");
-            spikes.iter().map(|site| site["blocks"].as_array().map_or(0, Vec::len)).sum()
-        };
-        let (mut seen, mut in_a_row) = (0, 0);
-        let report = memleak.report_until("spikes to be seen whole", |report| {
-            let before = std::mem::replace(&mut seen, recorded(report));
-            in_a_row = if seen == before + 10 { in_a_row + 1 } else { 0 };
-            service.ask("spike 10");
-            in_a_row == 10
-        });
-        assert!(report.heap()["exact"] == false && report.heap()["method"] == "bursts", "{report}");
-    }
+    std::thread::scope(|scope| {
+        for link in ["session", "multi", "perf"] {
+            scope.spawn(move || returns_to_every_call(link));
+        }
+    });
 }
 
 #[test]

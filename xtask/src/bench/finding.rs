@@ -79,7 +79,7 @@ fn trace(program: &Path, threads: u32, rate: u32, shared: bool, length: Duration
     // By another process: a child forked here meanwhile would hold the copy open for writing.
     Command::new("cp").arg(program).arg(&copy).run().expect("copying the service");
     let mut service = Target::start(&mut Command::new(copy));
-    service.ask(if shared { "leak 2" } else { "leak 1" });
+    service.ask(if shared { "leak 2 96" } else { "leak 1 96" });
     service.ask(&format!("serve {threads} {rate} 0"));
     thread::sleep(WARM_UP);
     let mut memleak = Memleak::attach(service.pid(), &[]);

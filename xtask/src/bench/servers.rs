@@ -47,18 +47,15 @@ pub fn run(bench: &Bench) -> Result<()> {
         Tracer::Bcc | Tracer::Heaptrack => 2,
     };
     compare(bench, "redis-server under redis-benchmark", |tracer| {
-        let redis = Redis::start();
-        let requests =
-            seconds(tracer) * if matches!(tracer, Tracer::Bcc) { 10_000 } else { 100_000 };
-        // bcc looks in libc, but redis allocates from jemalloc.
-        let bcc = ["-O", "libjemalloc.so.2"];
-        measure(tracer, redis.pid(), &bcc, &mut bystander, || redis_benchmark(redis.port, requests))
+        // bcc cannot trace jemalloc, so for it redis runs on glibc's malloc.
+        let bcc = matches!(tracer, Tracer::Bcc);
+        let redis = if bcc { Redis::preloading("libc.so.6") } else { Redis::start() };
+        let requests = seconds(tracer) * if bcc { 10_000 } else { 100_000 };
+        measure(tracer, redis.pid(), &mut bystander, || redis_benchmark(redis.port, requests))
     })?;
     compare(bench, "nginx under wrk", |tracer| {
         let nginx = Nginx::start(1, "");
-        measure(tracer, nginx.workers()[0], &[], &mut bystander, || {
-            wrk(nginx.port, seconds(tracer))
-        })
+        measure(tracer, nginx.workers()[0], &mut bystander, || wrk(nginx.port, seconds(tracer)))
     })
 }
 
@@ -98,14 +95,13 @@ fn compare(
 fn measure(
     tracer: Tracer,
     pid: u32,
-    bcc_flags: &[&str],
     bystander: &mut Target,
     load: impl Fn() -> Result<Served>,
 ) -> Result<[f64; 5]> {
     let (_memleak, _peer) = match tracer {
         Tracer::None => (None, None),
         Tracer::Memleak => (Some(Memleak::attach(pid, &[])), None),
-        Tracer::Bcc => (None, Some(peers::bcc(pid, bcc_flags)?)),
+        Tracer::Bcc => (None, Some(peers::bcc(pid, &[])?)),
         Tracer::Heaptrack => (None, Some(peers::heaptrack(pid)?)),
     };
     if matches!(tracer, Tracer::None | Tracer::Memleak) {

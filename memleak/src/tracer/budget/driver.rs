@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::MutexGuard;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
 use memleak_common::control::{Control, Sampling, Watch};
 use memleak_common::stack::View;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::Shared;
+use super::closing::{Closing, thread_cpu};
 use super::gauge::{Look, Requests};
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
@@ -40,7 +39,7 @@ pub struct Driver<'a> {
     recent: Look,
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
-    closers: Vec<JoinHandle<f64>>,
+    closing: Closing,
     /// Held from the start of a burst until it has been drained.
     burst: Option<MutexGuard<'a, ()>>,
 }
@@ -61,7 +60,7 @@ impl<'a> Driver<'a> {
             recent: look.clone(),
             last: look,
             busy: BTreeSet::new(),
-            closers: Vec::new(),
+            closing: Closing::default(),
             burst: None,
         };
         driver.set(Watch::All);
@@ -93,7 +92,14 @@ impl<'a> Driver<'a> {
             self.recent = self.last.clone();
         }
         let span = self.span()?;
-        self.meter.observe(phase, span);
+        if self.closing.is_lingering() {
+            self.meter.disturbed(span);
+        } else {
+            self.meter.observe(phase, span);
+        }
+        if self.closing.is_done() {
+            self.finish_closing();
+        }
         self.policy.observe(span);
         let next = self.policy.phase();
         if discriminant(&next) == discriminant(&phase) {
@@ -164,39 +170,30 @@ impl<'a> Driver<'a> {
         };
         let links =
             lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
-        if !links.is_empty() {
-            // The probes are out at once, but closing then waits tens of milliseconds for RCU. If no
-            // thread can be had, the closure is dropped here, and the links with it.
-            let closer = Builder::new().name("closer".into()).spawn(|| {
-                // Each takes about as long as the one that this thread closes itself.
-                let mut links = links;
-                let (count, own) = (links.len() as f64, links.pop());
-                std::thread::scope(|scope| {
-                    let _ = Builder::new().spawn_scoped(scope, || linker::close(links));
-                    let before = own_cpu();
-                    drop(own);
-                    (own_cpu() - before) * count
-                })
-            });
-            self.closers.extend(closer);
-        }
+        // The allocating probes and the freeing ones go separately, and each had about half the hits.
+        self.closing.start(links, self.policy.tracing_rate() / 2.0);
     }
 
-    /// Waits until the probes that were taken out are gone, and returns the CPU time that took.
-    fn join_closers(&mut self) -> f64 {
-        self.closers.drain(..).filter_map(|closer| closer.join().ok()).sum()
+    /// Charges `cpu` for moving probes, which took `span`.
+    fn charge(&mut self, span: Span, cpu: f64) {
+        self.policy.switched(Span { cost: span.cost + cpu, cpu: span.cpu + cpu, ..span });
+        lock(&self.shared.gauge).charge(cpu);
+    }
+
+    fn finish_closing(&mut self) {
+        let cpu = self.closing.finish();
+        self.charge(Span::default(), cpu);
     }
 
     fn switch(&mut self, next: Phase) -> Result<()> {
-        let mut closing_cpu = 0.0;
         match next {
             Phase::Trace { .. } | Phase::Burst => {
-                closing_cpu = self.join_closers();
+                self.finish_closing();
                 self.burst = Some(lock(&self.shared.between_bursts));
                 // These waits were rest, and their length is not held against the probes.
                 let waited = self.span()?;
                 self.meter.switched(next, waited);
-                self.policy.switched(Span { seconds: 0.0, ..waited });
+                self.charge(Span { seconds: 0.0, ..waited }, 0.0);
                 if next != Phase::Burst {
                     self.busy.clear();
                 }
@@ -208,15 +205,14 @@ impl<'a> Driver<'a> {
             }
         }
         self.job.stay_awake(true);
-        let before = own_cpu();
+        let before = thread_cpu();
         self.place_probes(next);
-        let (own_cpu, span) = (own_cpu() - before + closing_cpu, self.span()?);
+        let (cpu, span) = (thread_cpu() - before, self.span()?);
         if matches!(next, Phase::Trace { .. } | Phase::Burst) {
             self.begin_epoch(next);
         }
         self.meter.switched(next, span);
-        self.policy.switched(Span { cost: span.cost + own_cpu, cpu: span.cpu + own_cpu, ..span });
-        lock(&self.shared.gauge).charge(own_cpu);
+        self.charge(span, cpu);
         Ok(())
     }
 
@@ -263,7 +259,7 @@ impl<'a> Driver<'a> {
     fn take_all_out(&mut self) {
         self.coarsen(Method::Bursts);
         self.set(Watch::Off);
-        self.join_closers();
+        self.finish_closing();
         let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
         linker::close(links);
     }
@@ -278,9 +274,4 @@ fn take_priority() {
         lowest.sched_priority = 1;
         libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &lowest);
     }
-}
-
-fn own_cpu() -> f64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

@@ -10,12 +10,15 @@ use super::clocks::Clocks;
 use super::prices::{Calibration, Prices};
 use super::span::Span;
 use crate::analysis::estimate::ratio;
-use crate::tracer::Tracer;
+use crate::sync::lock;
+use crate::tracer::{LinkKind, Tracer};
 
 /// Keeps the account of what the probes have cost.
 pub struct Gauge {
     pub calibration: Calibration,
     clocks: Clocks,
+    /// A call that is not recorded is spared its return probe too.
+    declines_returns: bool,
     pub last: Look,
     total: Span,
     /// The part of `total` that has not been taken as a span.
@@ -27,12 +30,20 @@ impl Gauge {
         let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
         let mut clocks = Clocks::default();
         let last = Look::take(tracer, &mut clocks)?;
-        Ok(Self { calibration, clocks, last, total: Span::default(), untaken: Span::default() })
+        let declines_returns = lock(&tracer.probes).kind == LinkKind::Session;
+        Ok(Self {
+            calibration,
+            clocks,
+            declines_returns,
+            last,
+            total: Span::default(),
+            untaken: Span::default(),
+        })
     }
 
     fn advance(&mut self, tracer: &Tracer) -> Result<()> {
         let look = Look::take(tracer, &mut self.clocks)?;
-        let span = look.since(&self.last, self.calibration.prices);
+        let span = look.since(&self.last, self.calibration.prices, self.declines_returns);
         self.total += span;
         self.untaken += span;
         self.last = look;
@@ -72,13 +83,15 @@ impl Look {
         Ok(Self { at: Instant::now(), cpu, counters: tracer.kernel.counters()? })
     }
 
-    fn since(&self, earlier: &Self, prices: Prices) -> Span {
+    fn since(&self, earlier: &Self, prices: Prices, declines_returns: bool) -> Span {
         let (now, then) = (&self.counters, &earlier.counters);
         let rise = |field: fn(&Counters) -> u64| field(now).saturating_sub(field(then)) as f64;
         let (allocations, frees) = (rise(|c| c.allocate_hits), rise(|c| c.free_hits));
         // The region views walk stacks too, and removing heap probes would not spare those.
         let walks = rise(|c| c.walks).min(allocations);
         let walk_cost = walks * ratio(now.walk_nanos as f64, now.timed_walks as f64) / 1e9;
+        let returns = rise(|c| c.return_hits);
+        let avoidable_returns = if declines_returns { returns.min(walks) } else { 0.0 };
         Span {
             seconds: (self.at - earlier.at).as_secs_f64(),
             cpu: (self.cpu - earlier.cpu).max(0.0),
@@ -87,9 +100,9 @@ impl Look {
             walks,
             cost: (allocations + frees) * prices.hit
                 + rise(|c| c.stepped_hits) * prices.step
-                + rise(|c| c.return_hits) * prices.on_return
+                + returns * prices.on_return
                 + walk_cost,
-            walk_cost,
+            walk_cost: walk_cost + avoidable_returns * prices.on_return,
         }
     }
 

@@ -53,8 +53,13 @@ impl Meter {
             // The frees were watched throughout.
             return self.observe(next, span);
         }
-        self.miss(span.seconds, self.cores * span.seconds);
+        self.disturbed(span);
         self.end_burst();
+    }
+
+    /// Takes in a gap whose CPU time includes an unknown cost, and so tells nothing.
+    pub fn disturbed(&mut self, span: Span) {
+        self.miss(span.seconds, self.cores * span.seconds);
     }
 
     pub fn observe(&mut self, phase: Phase, span: Span) {
@@ -96,7 +101,7 @@ impl Meter {
     fn end_burst(&mut self) {
         let Some(calls) = self.burst_calls.take() else { return };
         self.burst_count += 1.0;
-        self.drain_ends.0 += self.drain_ends.1;
+        self.drain_ends.0 += std::mem::take(&mut self.drain_ends.1);
         self.usual_calls += (calls - self.usual_calls) / self.burst_count.min(8.0);
         // The few calls of a quiet moment say nothing about a busy second before it.
         let taken = self.pending_cpu * ratio(calls, self.usual_calls).min(1.0);
@@ -128,8 +133,9 @@ impl Meter {
         if self.burst_count == 0.0 {
             return (Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu)), 1.0);
         }
-        // A target that hardly frees leaves the drains empty, and only the bursts can tell.
-        if bursts.total.frees <= 0.05 * calls {
+        // If the target hardly frees, or the drains were disturbed, only the bursts can tell.
+        if bursts.total.frees <= 0.05 * calls || drains.total.seconds < 0.05 * bursts.total.seconds
+        {
             return self.pace_in(bursts, calls, ratio(calls, bursts.undisturbed_cpu));
         }
         let drained = drains.total.frees * calls / bursts.total.frees;
@@ -141,7 +147,7 @@ impl Meter {
     /// Whether the target is less busy by the end of a drain than in a burst, so has no backlog left.
     fn catches_up(&self) -> bool {
         let cores = |span: Span| ratio(span.cpu, span.seconds);
-        cores(self.drain_ends.0) < 0.8 * cores(self.bursts.total)
+        self.drain_ends.0.seconds > 0.0 && cores(self.drain_ends.0) < 0.8 * cores(self.bursts.total)
     }
 
     /// The pace, given the `calls` made in `pool`. It is `kept_up` if the probes cost the target no

@@ -1,6 +1,7 @@
 //! The overhead budget: what the heap probes may cost, and the thread that holds them to it.
 
 mod clocks;
+mod closing;
 mod driver;
 mod gauge;
 mod meter;

@@ -109,6 +109,11 @@ impl Policy {
         }
     }
 
+    /// The CPU seconds that the probes took in each second, when they were last fully on.
+    pub fn tracing_rate(&self) -> f64 {
+        ratio(self.traced.cost, self.traced.seconds)
+    }
+
     /// The seconds until the policy wants to hear again.
     pub fn wait(&self) -> f64 {
         match self.phase {
@@ -133,7 +138,8 @@ impl Policy {
             Phase::Trace { share } => self.watch(span, share),
             Phase::Burst if self.is_over(self.quota(), LONGEST_BURST) => self.end_burst(),
             Phase::Drain if self.is_over(self.quota() / 2.0, LONGEST_DRAIN) => self.begin_rest(),
-            Phase::Rest if self.rest.ending => self.end_rest(),
+            // A late charge for moving probes can put the end off again.
+            Phase::Rest if self.rest.ending && self.rest_left() <= LEAD_IN => self.end_rest(),
             Phase::Rest => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
             Phase::Burst | Phase::Drain => {}
         }
