@@ -16,6 +16,7 @@ mod sampling;
 mod scan;
 mod servers;
 mod table;
+mod trend;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ const TOPICS: &[Topic] = &[
     ("sampling", sampling::run),
     ("endurance", endurance::run),
     ("scan", scan::run),
+    ("trend", trend::run),
 ];
 
 /// Measures what memleak costs, against its targets.
