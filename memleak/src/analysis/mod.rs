@@ -8,6 +8,7 @@ mod matching;
 pub mod net;
 mod rank;
 pub mod reconcile;
+mod rises;
 mod shape;
 #[cfg(test)]
 mod simulation;

@@ -52,7 +52,7 @@ impl Class {
         let held = new_blocks(tally);
         // A class that shrank stays negative, so that a cache of mixed sizes nets to zero across
         // its classes.
-        let deficit = self.surplus().min(2.0 * tally.allocated.count());
+        let deficit = self.surplus().min(2.0 * held);
         let share = if self.held > 0.0 {
             held / self.held
         } else {

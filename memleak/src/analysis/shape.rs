@@ -1,7 +1,8 @@
 //! What one series of net bytes is doing. The tests here compare the series only with itself, so
 //! they hold at any scale of size and of time.
 
-use super::stats::{Point, mann_kendall};
+use super::rises::{PACE, Rises};
+use super::stats::{Point, line, mann_kendall};
 use crate::snapshot::Pattern;
 
 /// A climb takes at least this many separate rises.
@@ -16,10 +17,6 @@ const RESOLUTIONS: [(usize, f64); 2] = [(16, 4.0), (8, 10.0)];
 const SIGNIFICANT: f64 = 3.09;
 /// A series counts as never falling if no fall is more than this share of its gain.
 const SMOOTH: f64 = 0.02;
-/// A pause may be this many times the longest earlier one: a doubling buffer needs two.
-const PAUSE: f64 = 2.5;
-/// A climb keeps at least this share of its earlier pace.
-const PACE: f64 = 0.7;
 
 /// What differs between ticks of a trace and whole windows.
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +135,7 @@ fn climb(points: &[Point], rules: Rules) -> Option<f64> {
                     && mann_kendall(&lows) > SIGNIFICANT
                     && climbs(&lows, end - part_seconds, rules)
                     && follows_on(&troughs(before, earlier_parts.max(1)), &lows, share < 0.5)
-            })
+            }) || (share > 0.5 && (rises_through_noise(tail) || teeth_rise(tail)))
         };
         found.then_some(tail[0].seconds)
     })
@@ -152,6 +149,34 @@ fn climbs(points: &[Point], end: f64, rules: Rules) -> bool {
         && !rises.are_lumpy()
         && !rises.are_over(end, rules.stall_seconds.max(span(points) / 16.0))
         && !rises.slow_down()
+}
+
+/// Whether a series rises throughout, under noise that does not carry over from point to point.
+/// Such noise has no troughs to go by, but it averages out.
+fn rises_through_noise(points: &[Point]) -> bool {
+    let (whole, later_half) = (line(points), since(points, points[0].seconds + span(points) / 2.0));
+    points.len() >= 20
+        && whole.independence > 1.3
+        && whole.t > 5.0
+        && later_half.len() >= 6
+        && line(later_half).t > 1.5
+}
+
+/// Whether a sawtooth is on a slope. Ticks miss the tips of the teeth, and miss them by more as they
+/// grow sparser, so both the tops and the bottoms have to rise.
+fn teeth_rise(points: &[Point]) -> bool {
+    let height = deepest_fall(points);
+    let drops =
+        points.array_windows().filter(|[top, bottom]| top.bytes - bottom.bytes > height / 3.0);
+    let (tops, bottoms): (Vec<Point>, Vec<Point>) =
+        drops.map(|&[top, bottom]| (top, bottom)).unzip();
+    let rise = |tips: &[Point]| {
+        let later_half = &tips[(tips.len() - 1) / 2..];
+        gain(tips) > height / 3.0
+            && gain(later_half) > gain(tips) / 5.0
+            && deepest_fall(tips) < gain(tips) / 2.0
+    };
+    tops.len() >= RISES && span(&tops) > span(points) / 2.0 && rise(&tops) && rise(&bottoms)
 }
 
 /// Whether a late climb is news: not one more tooth of a saw, nor, if it is `short`, the tail of a
@@ -181,75 +206,4 @@ fn drifts(points: &[Point]) -> bool {
     let excess = last.bytes - earlier[summit(earlier)].bytes;
     excess > deepest_fall(since(points, points[0].seconds + span(points) / 4.0))
         || (excess > deepest_fall(&lows) && mann_kendall(&troughs(later_half, 12)) > SIGNIFICANT)
-}
-
-/// A step to a new high.
-struct Rise {
-    from: f64,
-    to: f64,
-    bytes: f64,
-}
-
-struct Rises {
-    list: Vec<Rise>,
-}
-
-impl Rises {
-    fn of(points: &[Point]) -> Self {
-        // Noise on a plateau sets small records too.
-        let least = deepest_fall(points);
-        let mut high = points.first().map_or(0.0, |first| first.bytes);
-        let mut list = Vec::new();
-        for [a, b] in points.array_windows() {
-            if b.bytes > high + least {
-                list.push(Rise { from: a.seconds, to: b.seconds, bytes: b.bytes - high });
-                high = b.bytes;
-            }
-        }
-        Self { list }
-    }
-
-    fn span(&self) -> f64 {
-        self.list.last().zip(self.list.first()).map_or(0.0, |(last, first)| last.to - first.from)
-    }
-
-    fn longest_pause(&self) -> f64 {
-        self.list.array_windows().map(|[a, b]| b.from - a.to).fold(0.0, f64::max)
-    }
-
-    /// Whether the pause until `end` is longer than `least`, and much longer than any before it.
-    fn are_over(&self, end: f64, least: f64) -> bool {
-        self.list.last().is_none_or(|last| end - last.to > least.max(PAUSE * self.longest_pause()))
-    }
-
-    /// Whether one step, or one pause, is most of it. For a doubling buffer both are half.
-    fn are_lumpy(&self) -> bool {
-        let total: f64 = self.list.iter().map(|rise| rise.bytes).sum();
-        self.list.iter().any(|rise| rise.bytes > 0.6 * total)
-            || self.longest_pause() > 0.6 * self.span()
-    }
-
-    /// Whether the second half gained clearly less than the first.
-    fn slow_down(&self) -> bool {
-        let Some(first) = self.list.first() else { return false };
-        let middle = first.from + self.span() / 2.0;
-        let (mut early, mut late, mut rates, mut previous) = (0.0, 0.0, Vec::new(), first.from);
-        for rise in &self.list {
-            // A rise is spread over the time since the one before, which makes stairs a slope.
-            let share = ((middle - previous) / (rise.to - previous)).clamp(0.0, 1.0);
-            early += rise.bytes * share;
-            late += rise.bytes * (1.0 - share);
-            rates.push((rise.bytes, rise.to - previous));
-            previous = rise.to;
-        }
-        // How far each rise is from the pace of its neighbour; a smooth bend adds little to this.
-        let scatter: f64 = rates
-            .array_windows()
-            .map(|[(a, a_seconds), (b, b_seconds)]| {
-                let pace = (a + b) / (a_seconds + b_seconds);
-                2.0 * (b - pace * b_seconds).powi(2)
-            })
-            .sum();
-        late < 0.35 * early || (late < PACE * early && early - late > 2.0 * scatter.sqrt())
-    }
 }

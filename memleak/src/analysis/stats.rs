@@ -55,6 +55,26 @@ pub fn rate(points: &[Point]) -> Option<Estimate> {
     })
 }
 
+/// A least-squares line, and how the points lie about it.
+pub struct Line {
+    /// The slope in its own standard errors, were the residuals independent.
+    pub t: f64,
+    /// The Durbin-Watson ratio: near 2 if they are, near 0 for a random walk.
+    pub independence: f64,
+}
+
+pub fn line(points: &[Point]) -> Line {
+    let count = points.len() as f64;
+    let sum = |term: &dyn Fn(&Point) -> f64| points.iter().map(term).sum::<f64>();
+    let (seconds, bytes) = (sum(&|p| p.seconds) / count, sum(&|p| p.bytes) / count);
+    let spread = sum(&|p| (p.seconds - seconds).powi(2));
+    let slope = sum(&|p| (p.seconds - seconds) * (p.bytes - bytes)) / spread;
+    let residual = |p: &Point| p.bytes - bytes - slope * (p.seconds - seconds);
+    let squares = sum(&|p| residual(p).powi(2));
+    let jumps: f64 = points.array_windows().map(|[a, b]| (residual(b) - residual(a)).powi(2)).sum();
+    Line { t: slope * (spread * (count - 2.0) / squares).sqrt(), independence: jumps / squares }
+}
+
 fn pairs(points: &[Point]) -> impl Iterator<Item = (&Point, &Point)> {
     points.iter().enumerate().flat_map(|(i, a)| points[i + 1..].iter().map(move |b| (a, b)))
 }

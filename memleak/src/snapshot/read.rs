@@ -10,6 +10,9 @@ use super::source::{LARGEST, Text};
 use super::{FORMAT, Kind, Snapshot, VERSION, Window};
 use crate::units;
 
+/// A failed parse may have read to the end of the file, so after this many the rest is given up.
+const MOST_FAILURES: usize = 100;
+
 /// Why a file, or a part of one, was not used.
 #[derive(Debug)]
 pub enum Problem {
@@ -44,10 +47,10 @@ struct Envelope {
 /// problem, having read on past it.
 pub fn documents<T: Document>(text: &Text, mut each: impl FnMut(usize, T)) -> Option<Problem> {
     let bytes = &text.bytes[..];
-    let (mut at, mut good, mut problem) = (0, 0, None);
+    let (mut at, mut good, mut bad, mut problem) = (0, 0, 0, None);
     loop {
         at += separators(&bytes[at..]);
-        if at == bytes.len() {
+        if at == bytes.len() || bad > MOST_FAILURES {
             break;
         }
         let failure = if bytes[at] == b'{' {
@@ -62,6 +65,7 @@ pub fn documents<T: Document>(text: &Text, mut each: impl FnMut(usize, T)) -> Op
         } else {
             None
         };
+        bad += usize::from(failure.is_some());
         let next = bytes[at..].windows(2).position(|pair| pair == b"\n{");
         let skipped = &bytes[at..next.map_or(bytes.len(), |next| at + next + 1)];
         // Lines of memleak's own standard error, or of a log, do no harm. The rest of a snapshot does.

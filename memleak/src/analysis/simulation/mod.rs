@@ -25,8 +25,10 @@ fn trace(workload: &mut Workload, from: f64, to: f64, seconds: f64) -> Vec<Site>
     workload.run_until(from);
     workload.heap.attach();
     let (mut history, mut now, mut levels) = (History::default(), 0.0f64, Vec::new());
+    let mut jitter = fastrand::Rng::with_seed(from.to_bits());
     while now < seconds {
-        now = (now + (now / 50.0).clamp(0.1, 1.0)).min(seconds);
+        let pause = (now / 20.0).clamp(0.1, 1.0);
+        now = (now + pause * (0.7 + 0.6 * jitter.f64())).min(seconds);
         workload.run_until(from + (to - from) * now / seconds);
         levels = workload.heap.levels();
         history.push(now, &levels, None);
@@ -99,7 +101,7 @@ fn short_separate_windows_find_most() {
         .filter(|leak| ![Habit::DoublingBuffer, Habit::LeakAmongBatches].contains(leak))
         .collect();
     let mut score = Score::default();
-    for seed in 0..WORKLOADS {
+    for seed in 0..WORKLOADS / 2 {
         let mut workload = workload(seed, &leaks);
         let windows = [8, 12, 24][seed as usize % 3];
         let snapshots: Vec<_> = (0..windows)

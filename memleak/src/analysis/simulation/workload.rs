@@ -128,7 +128,7 @@ impl Site {
         let leaks = match self.habit {
             SteadyLeak | LeakAfterWarmUp | LeakAmongBatches => due(&mut self.owed_leaks, flow),
             RandomLeak | LeakAmongRequests | LeakInCache => poisson(rng, flow),
-            LeakUnderLoad if cycle < 0.2 => poisson(rng, flow * 5.0),
+            LeakUnderLoad => poisson(rng, self.flow * (self.load(time) - self.load(time - step))),
             LateLeak if time > 0.3 + 0.3 * self.phase => poisson(rng, flow),
             _ => 0,
         };
@@ -170,6 +170,12 @@ impl Site {
         while self.held.len() < wanted {
             self.held.push_back(heap.allocate(number, rng.u64(self.sizes.clone())));
         }
+    }
+
+    /// The load up to `time`, all of which comes in the first fifth of each period.
+    fn load(&self, time: f64) -> f64 {
+        let cycles = time / self.period + self.phase;
+        (cycles.floor() + (cycles.rem_euclid(1.0) * 5.0).min(1.0)) * self.period
     }
 
     fn double(&mut self, number: usize, time: f64, heap: &mut Heap) {
