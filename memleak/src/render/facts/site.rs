@@ -25,9 +25,13 @@ pub fn verdict_tone(judgement: &Judgement) -> Tone {
     }
 }
 
-/// The rate of a site that was found to be level is only noise.
+/// The rate of a site that was found to be level, or that may as well be, is only noise.
 pub fn telling_rate(judgement: &Judgement) -> Option<f64> {
-    let could_grow = matches!(judgement.verdict, Verdict::Growing | Verdict::Undecided);
+    let could_grow = match judgement.verdict {
+        Verdict::Growing => true,
+        Verdict::Undecided => judgement.bytes_per_second_low.is_none_or(|low| low > 0.0),
+        Verdict::Turnover | Verdict::Stable => false,
+    };
     judgement.bytes_per_second.filter(|&value| could_grow && value != 0.0)
 }
 

@@ -54,10 +54,13 @@ impl<'a> Stacks<'a> {
     /// that have no line, or share one.
     pub fn place(&self, index: usize) -> String {
         let frame = self.frame(index);
-        let source = frame.file.as_deref().map(printable).map(|file| match frame.line {
-            Some(line) => format!("{file}:{line}"),
-            None => file,
-        });
+        let source =
+            frame.file.as_deref().map(without_compiler_hash).map(printable).map(|file| match frame
+                .line
+            {
+                Some(line) => format!("{file}:{line}"),
+                None => file,
+            });
         let module = self.module(index).filter(|_| frame.function.is_some() && !frame.inlined);
         let parts = [
             source,
@@ -68,33 +71,40 @@ impl<'a> Stacks<'a> {
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// A site's stack without the allocator's wrappers at its inner end and the runtime's start-up
-    /// at its outer end. A stack that has nothing else stays whole.
+    /// A site's stack from the library call that the program made, out to its `main` or its
+    /// thread's function. A stack with none of the program's frames loses only the allocator's.
     pub fn telling<'s>(&self, site: &'s Site) -> &'s [usize] {
-        let role = |index| self.role(index);
+        let is = |role| move |index: &usize| self.role(*index) == role;
         let stack = &site.stack[..];
-        let inner = stack.iter().take_while(|&&index| role(index) == Role::Allocator).count();
-        let mut outer = stack.len();
-        if let Some(entry) = stack.iter().position(|&index| role(index) == Role::Entry) {
-            outer = entry;
-        }
-        if outer < stack.len() || !site.truncated {
-            let glue = |&&index: &&usize| role(index) == Role::Glue;
-            outer -= stack[..outer].iter().rev().take_while(glue).count();
-        }
-        if inner < outer { &stack[inner..outer] } else { stack }
+        let entry = stack.iter().position(is(Role::Entry));
+        let started = &stack[..entry.unwrap_or(stack.len())];
+        let allocator = stack.iter().copied().take_while(is(Role::Allocator)).count();
+        let Some(first) = started.iter().position(is(Role::Program)) else {
+            return if allocator < started.len() { &started[allocator..] } else { stack };
+        };
+        let last = match entry {
+            None if site.truncated => stack.len() - 1,
+            _ => started.iter().rposition(is(Role::Program)).unwrap_or(first),
+        };
+        &stack[first.saturating_sub(1).max(allocator)..=last]
     }
 
-    /// The telling frames from the innermost that is not of a standard library, if any is not.
+    /// The telling frames from the program's innermost; or, if that has no name, from the nearest
+    /// caller in its module that has one.
     pub fn own<'s>(&self, site: &'s Site) -> &'s [usize] {
         let stack = self.telling(site);
-        &stack[stack.iter().position(|&index| self.role(index) == Role::Program).unwrap_or(0)..]
+        let first = stack.iter().position(|&index| self.role(index) == Role::Program);
+        let stack = &stack[first.unwrap_or(0)..];
+        let frames = stack.iter().map(|&index| self.frame(index));
+        let mut near =
+            frames.take_while(|frame| frame.module == self.frame(stack[0]).module).take(4);
+        &stack[near.position(|frame| frame.function.is_some()).unwrap_or(0)..]
     }
 
     fn role(&self, index: usize) -> Role {
         *self.roles[index].get_or_init(|| {
             let module = self.module(index).unwrap_or_default();
-            Role::of(self.frame(index).function.as_deref(), &module)
+            Role::of(self.frame(index), &module)
         })
     }
 
@@ -102,4 +112,11 @@ impl<'a> Stacks<'a> {
     pub fn headline(&self, site: &Site) -> String {
         self.own(site).first().map_or(NO_STACK.into(), |&index| self.name(index))
     }
+}
+
+/// Rust's standard library is under `/rustc/COMMIT/`, which exists nowhere.
+fn without_compiler_hash(file: &str) -> &str {
+    file.strip_prefix("/rustc/")
+        .and_then(|rest| rest.split_once('/'))
+        .map_or(file, |(_, rest)| rest)
 }

@@ -1,16 +1,16 @@
 //! Which frames belong to the language's runtime, and say nothing about the program.
 
+use crate::snapshot::Frame;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Program,
-    /// A standard container or routine: worth showing, but its caller says more.
+    /// Part of a standard container or routine, whose caller says more.
     Library,
     /// Passes a request on to the allocator.
     Allocator,
     /// Starts the program or a thread: this frame and all outside it are the same everywhere.
     Entry,
-    /// Leads from an entry to the program's own first function.
-    Glue,
 }
 
 /// A name that ends in `*` is a prefix.
@@ -69,16 +69,6 @@ const ENTRY: &[&str] = &[
     "std::sys_common::backtrace::__rust_begin_short_backtrace*",
 ];
 
-const GLUE: &[&str] = &[
-    "clone",
-    "clone3",
-    "__clone",
-    "__clone3",
-    "__GI___clone*",
-    "execute_native_thread_routine",
-    "core::ops::function::FnOnce::call_once*",
-];
-
 const LIBRARY: &[&str] = &[
     "std::*",
     "__gnu_cxx::*",
@@ -87,6 +77,8 @@ const LIBRARY: &[&str] = &[
     "hashbrown::*",
     "T as alloc::*",
     "str as alloc::*",
+    "fn() *",
+    "execute_native_thread_routine",
 ];
 
 /// Programs' own names for malloc, where the program is widespread.
@@ -116,16 +108,16 @@ const WRAPPERS: &[&str] = &[
     "Perl_safesys*",
 ];
 
-const C_LIBRARY: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
+const LIBRARY_MODULES: [&str; 7] =
+    ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-", "libstdc++.", "libc++."];
+
+/// Templates and generics are compiled into the program, and are known by their source.
+const LIBRARY_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rust/deps/"];
 
 impl Role {
-    pub fn of(function: Option<&str>, module: &str) -> Self {
-        let in_c_library = C_LIBRARY.iter().any(|name| module.starts_with(name));
-        let Some(name) = function else {
-            // A stripped C library has no names for the functions that call `main` and start threads.
-            return if in_c_library { Self::Glue } else { Self::Program };
-        };
-        let path = normalised(name);
+    pub fn of(frame: &Frame, module: &str) -> Self {
+        let path = normalised(frame.function.as_deref().unwrap_or_default());
+        let file = frame.file.as_deref().unwrap_or_default();
         let listed = |names: &[&str]| {
             names.iter().any(|name| match name.strip_suffix('*') {
                 Some(prefix) => path.starts_with(prefix),
@@ -136,9 +128,11 @@ impl Role {
             Self::Allocator
         } else if listed(ENTRY) {
             Self::Entry
-        } else if listed(GLUE) || (path.starts_with("fn() ") && path.ends_with("::call_once")) {
-            Self::Glue
-        } else if in_c_library || listed(LIBRARY) || listed(WRAPPERS) {
+        } else if listed(LIBRARY)
+            || listed(WRAPPERS)
+            || LIBRARY_MODULES.iter().any(|name| module.starts_with(name))
+            || LIBRARY_SOURCES.iter().any(|directory| file.contains(directory))
+        {
             Self::Library
         } else {
             Self::Program

@@ -87,6 +87,9 @@ fn plumbing_is_folded_at_both_ends_only() {
     let cpp = "operator new[] | std::__1::allocator<int>::allocate | grow | operator new | work \
                | execute_native_thread_routine | start_thread | __clone3";
     assert_eq!(telling(cpp), "grow | operator new | work");
+    let map = "hashbrown::raw::RawTable::reserve | std::collections::HashMap::insert | remember";
+    assert_eq!(telling(map), "std::collections::HashMap::insert | remember");
+    assert_eq!(telling("malloc | std::locale::init | _start"), "std::locale::init");
     assert_eq!(telling("malloc_wrapper | main"), "malloc_wrapper | main");
     assert_eq!(telling("operator new | _start"), "operator new | _start");
 }
@@ -95,8 +98,12 @@ fn plumbing_is_folded_at_both_ends_only() {
 fn a_site_goes_by_the_programs_own_frame() {
     let mut snapshot = service();
     snapshot.frames[1].function = Some("std::list<int>::push_back".into());
-    let site = &snapshot.heap.as_ref().unwrap().sites[0];
-    assert_eq!(super::Stacks::new(&snapshot).headline(site), "open_session");
+    let site = sites(&mut snapshot).remove(0);
+    assert_eq!(super::Stacks::new(&snapshot).headline(&site), "open_session");
+    snapshot.frames[2].function = None;
+    assert_eq!(super::Stacks::new(&snapshot).headline(&site), "main");
+    snapshot.frames[2].module = None;
+    assert_eq!(super::Stacks::new(&snapshot).headline(&site), "0x20");
 }
 
 #[test]
