@@ -19,6 +19,13 @@ pub struct Function {
     pub allocator: Option<&'static Allocator>,
 }
 
+impl Function {
+    /// `None` if nothing is known of how it works inside.
+    pub fn known_allocator(&self) -> Option<&'static Allocator> {
+        self.allocator.filter(|allocator| allocator.name != UNKNOWN.name)
+    }
+}
+
 /// Every name that [`take`] may ask for.
 pub fn names(choice: &Choice) -> Vec<String> {
     let mut names: Vec<String> = vec![LOADER_HOOK.into()];
@@ -101,7 +108,7 @@ impl Census<'_> {
     }
 
     /// Nothing, unless there is both a `malloc` of some sort and a way to free: either name alone
-    /// may be any function's.
+    /// may be any function's. But a static program that never frees has only a sign to vouch for it.
     fn family(
         &self,
         allocator: &'static Allocator,
@@ -110,18 +117,22 @@ impl Census<'_> {
     ) -> Vec<Function> {
         let functions = self.defined(spelled(prefix, families), Some(allocator));
         let whole = functions.iter().any(|it| it.name[prefix.len()..].starts_with("malloc"))
-            && functions.iter().any(|it| it.signature.role == Role::Free);
+            && (self.has_sign(allocator)
+                || functions.iter().any(|it| it.signature.role == Role::Free));
         if whole { functions } else { Vec::new() }
+    }
+
+    fn has_sign(&self, allocator: &Allocator) -> bool {
+        allocator.signs.iter().any(|&sign| self.symbols.contains_key(sign))
     }
 
     fn owner_of_malloc(&self, prefixed: &[Function]) -> Option<&'static Allocator> {
         let malloc = self.symbols.get("malloc")?;
         let alias = prefixed.iter().find(|function| function.symbol.address == malloc.address);
-        let signed = |allocator: &&Allocator| {
-            allocator.signs.iter().any(|&sign| self.symbols.contains_key(sign))
-        };
-        let known =
-            alias.and_then(|alias| alias.allocator).or_else(|| ALLOCATORS.iter().find(signed));
+
+        let known = alias
+            .and_then(|alias| alias.allocator)
+            .or_else(|| ALLOCATORS.iter().find(|it| self.has_sign(it)));
         // glibc's loader has stand-ins of its own, for the time before the C library is there.
         let plausible = malloc.global && !self.symbols.contains_key(LOADER_HOOK);
         known.or(plausible.then_some(&UNKNOWN))

@@ -8,6 +8,7 @@ use memleak_common::cookie::{Cookie, Register, Role};
 use rustc_hash::FxHashMap;
 
 use super::allocators::Signature;
+use super::exits;
 use super::graph::{Destination, Graph, Node};
 use crate::binary::arch::{Arch, Condition, Effect, Flow, Handling, Instruction, RegisterSet};
 
@@ -100,7 +101,9 @@ fn place_avoiding(
     let mut passed_null_test = false;
     for step in prologue(arch, graph, signature) {
         let site = step.state.site(&step.node.instruction, signature, return_probe);
-        let site = site.filter(|(address, _)| !taken.contains(address));
+        // An offset has one cookie, and an exit needs its own.
+        let is_exit = signature.role == Role::Allocate && !return_probe && exits::leaves(step.node);
+        let site = site.filter(|(address, _)| !is_exit && !taken.contains(address));
         if let Some(site) = site.filter(|site| !return_probe || may_return_from(site)) {
             let wanted = |(_, held): Site| !site.1.stepped && (held.stepped || passed_null_test);
             if best.is_none_or(wanted) {

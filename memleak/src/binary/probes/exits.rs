@@ -63,7 +63,7 @@ pub fn reaches_allocator(node: &Node) -> bool {
 }
 
 /// A jump into a probed function is no exit: that one's return completes the call.
-fn leaves(node: &Node) -> bool {
+pub fn leaves(node: &Node) -> bool {
     match node.instruction.flow {
         Flow::Return => true,
         Flow::Jump(_) | Flow::Branch(..) => {

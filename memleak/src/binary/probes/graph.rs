@@ -88,8 +88,9 @@ impl<'a> Explorer<'a> {
         let own = self.extent(entry).unwrap_or(entry..entry.saturating_add(function.size));
         let mut graph = Graph { entry, own: own.clone(), nodes: BTreeMap::new(), whole: true };
         // No jump leads to exception handlers or the cases of a switch, so a sweep finds them.
-        let mut pending: Vec<u64> = self.sweep(entry..own.end).chain([entry]).collect();
-        pending.sort_unstable_by(|a, b| b.cmp(a));
+        let mut pending: Vec<u64> = [entry].into_iter().chain(self.sweep(entry..own.end)).collect();
+        // Lowest first, so that a switch's jump is reached after the sum that marks it.
+        pending.reverse();
         let mut swept = FxHashSet::from_iter([own.start]);
 
         while let Some(address) = pending.pop() {

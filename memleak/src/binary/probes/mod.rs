@@ -13,12 +13,13 @@ mod tests;
 use anyhow::Result;
 use memleak_common::cookie::{Cookie, Role, Yields};
 
+use super::arch::Arch;
 use super::elf::{Elf, SymbolKind};
-use allocators::{UNKNOWN, hook};
+use allocators::hook;
 use census::{Function, LOADER_HOOK};
 use early_exit::Epilogues;
 use entry::Site;
-use graph::{Explorer, RETURN_FIRST_ARGUMENT};
+use graph::{Explorer, Graph, RETURN_FIRST_ARGUMENT};
 pub use pool::Pool;
 
 /// A kernel without multi links takes up to 100 ms to remove each.
@@ -85,11 +86,8 @@ pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
     }
     for (name, role) in HOOKS {
         if let Some(&symbol) = symbols.get(name).filter(|it| it.kind == SymbolKind::Function) {
-            discovery.add(
-                elf,
-                name,
-                entry::place(elf.arch, &explorer.explore(symbol), hook(role), false),
-            );
+            let site = entry::place(elf.arch, &explorer.explore(symbol), hook(role), false);
+            discovery.add(elf, name, site);
         }
     }
     Ok(discovery)
@@ -138,24 +136,26 @@ fn sites(
         entry::place(elf.arch, &graph, *signature, return_probe)
     };
     let (address, mut cookie) = site.ok_or("the kernel cannot probe its first instructions")?;
-    let known = allocator.filter(|allocator| allocator.name != UNKNOWN.name);
-    cookie.chunk_header =
-        known.is_some_and(|allocator| allocator.chunk_header) && !signature.throws;
-    cookie.leaf = known.is_some()
-        && (name.ends_with("malloc") || name.ends_with("calloc"))
-        && !graph.nodes.values().any(exits::reaches_allocator);
+    if let Some(known) = function.known_allocator() {
+        cookie.chunk_header = known.chunk_header && !signature.throws;
+        cookie.leaf = (name.ends_with("malloc") || name.ends_with("calloc"))
+            && !graph.nodes.values().any(exits::reaches_allocator);
+    }
     let mut sites = vec![(address, cookie)];
     if allocates && !return_probe {
-        // A known allocator jumps through a pointer only to its out-of-memory handler.
-        let seen =
-            |exits: &Vec<Site>| known.is_some() || exits.iter().all(|it| it.1.role == Role::Exit);
-        // These are read from memory at the exit, and an epilogue may still write them.
-        let reads_memory = cookie.chunk_header || signature.yields == Yields::Status;
-        let epilogues = Epilogues::of(elf.arch, &graph, address).filter(|_| !reads_memory);
-        let exits = exits::find(elf.arch, &graph, epilogues.as_ref()).filter(seen);
-        sites.extend(
-            exits.ok_or("it cannot have a return probe, and not all of its exits can be found")?,
-        );
+        let exits = exit_sites(elf.arch, &graph, function, (address, cookie));
+        sites.extend(exits.ok_or("it may not have a return probe, and an exit cannot be probed")?);
     }
     Ok(sites)
+}
+
+fn exit_sites(arch: &Arch, graph: &Graph, function: &Function, start: Site) -> Option<Vec<Site>> {
+    let (address, cookie) = start;
+    // These are read from memory at the exit, and an epilogue may still write them.
+    let reads_memory = cookie.chunk_header || cookie.yields == Yields::Status;
+    let epilogues = Epilogues::of(arch, graph, address).filter(|_| !reads_memory);
+    let exits = exits::find(arch, graph, epilogues.as_ref())?;
+    // A known allocator jumps through a pointer only to its out-of-memory handler.
+    let sees_all = exits.iter().all(|(_, exit)| exit.role == Role::Exit);
+    (sees_all || function.known_allocator().is_some()).then_some(exits)
 }

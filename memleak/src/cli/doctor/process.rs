@@ -61,29 +61,23 @@ fn examine(
     let access = Access::of(process.pid)?;
     let (mut modules, mut seen, mut has_jit) = (Vec::new(), HashSet::new(), false);
     for code in code {
-        match &code.origin {
-            Origin::File { path, inode } if seen.insert((path, inode)) => {
-                match code.find_file(tid).and_then(|found| found.open()) {
-                    Ok(file) => match Binary::open(file) {
-                        Ok(binary) => modules.push(Module::read(path, &binary, &access, choice)),
-                        // Some JITs keep their code in a file.
-                        Err(_) if path.starts_with("/dev") || is_memfd(path) => has_jit = true,
-                        Err(error) => sheet.warn(
-                            format_args!(
-                                "{} has no names or unwind data: {error:#}",
-                                path.display()
-                            ),
-                            "none; stacks through it may be cut short",
-                        ),
-                    },
-                    Err(error) => sheet.warn(
-                        format_args!("{} cannot be opened: {error}", path.display()),
-                        format_args!("run: {}", features::with_sudo()),
-                    ),
-                }
-            }
-            Origin::Anonymous => has_jit = true,
-            Origin::File { .. } | Origin::Vdso => {}
+        has_jit |= code.origin == Origin::Anonymous;
+        let Origin::File { path, inode } = &code.origin else { continue };
+        if !seen.insert((path, inode)) {
+            continue;
+        }
+        let shown = path.display();
+        match code.find_file(tid).and_then(|found| found.open()).map(Binary::open) {
+            Ok(Ok(binary)) => modules.push(Module::read(path, &binary, &access, choice)),
+            _ if is_shared_memory(path) => has_jit = true,
+            Ok(Err(error)) => sheet.warn(
+                format_args!("{shown} has no names or unwind data: {error:#}"),
+                "none; stacks through it may be cut short",
+            ),
+            Err(error) => sheet.warn(
+                format_args!("{shown} cannot be opened: {error}"),
+                format_args!("run: {}", features::with_sudo()),
+            ),
         }
     }
     allocators(sheet, &modules, choice);
@@ -94,8 +88,9 @@ fn examine(
     Ok(())
 }
 
-fn is_memfd(path: &Path) -> bool {
-    path.to_string_lossy().starts_with("/memfd:")
+/// Where some JITs keep their code.
+fn is_shared_memory(path: &Path) -> bool {
+    ["/memfd:", "/dev/", "/SYSV"].iter().any(|start| path.to_string_lossy().starts_with(start))
 }
 
 impl Module {

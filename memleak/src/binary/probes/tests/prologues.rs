@@ -148,7 +148,7 @@ fn run(ops: &[Op], arguments: [u64; 3]) -> Vec<Moment> {
     moments
 }
 
-fn with_graph<T>(code: &[u8], then: impl FnOnce(&Elf, &graph::Graph) -> T) -> T {
+fn with_graph<T>(code: &[u8], then: impl FnOnce(&Elf, &Graph) -> T) -> T {
     let elf = fixture::of_code(code);
     let kind = SymbolKind::Function;
     let function = Symbol { address: CODE, size: code.len() as u64, kind, global: true };
@@ -177,7 +177,7 @@ proptest! {
         ops.push(Op::Return);
         let (code, starts) = assemble(&ops);
         let Some((address, cookie)) = place(&code, signature, return_probe) else {
-            prop_assert!(matches!(ops[0], Op::LockedStore(_)));
+            prop_assert!(matches!(ops[0], Op::LockedStore(_) | Op::Return));
             return Ok(());
         };
         let site = starts.binary_search(&address).expect("the probe splits an instruction");

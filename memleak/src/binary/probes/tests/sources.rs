@@ -89,6 +89,20 @@ fn a_pool_is_probed_at_each_exit_wherever_it_lies() {
 }
 
 #[test]
+fn a_pool_without_branches_has_a_start_and_an_exit_apart() {
+    for result in ["p", "memset(p, 0, n)"] {
+        let source = format!(
+            "void *memset(void *, int, long);
+            void *get(char **pool, long n) {{ char *p = *pool; *pool += n; return {result}; }}"
+        );
+        for compiler in ["gcc", ARM_GCC] {
+            let found = discover(&compile(compiler, "c", FLAGS, &source).elf, &pool("alloc=get:2"));
+            assert_eq!(found.unwrap().roles("get"), [Role::Allocate, Role::Exit], "{compiler}");
+        }
+    }
+}
+
+#[test]
 fn a_pool_with_an_exit_that_cannot_be_seen_is_left_alone() {
     for body in ["return backend(n);", "return elsewhere(n);"] {
         let source = format!(
