@@ -103,10 +103,11 @@ fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'stati
     ]
 }
 
-/// The series at even steps of time, which its own points are not. A full bar stands for at least
+/// The series at even steps of time, which its own points are not. The tallest bar stands for at least
 /// `scale` bytes.
 fn sparkline(seconds: &[f64], series: &[Option<i64>], scale: u64) -> String {
-    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    // A full block would run into the row above.
+    const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
     let known = || series.iter().flatten().map(|&value| value as f64);
     let (low, high) = (known().fold(0.0, f64::min), known().fold(scale as f64, f64::max));
     let end = seconds.last().copied().unwrap_or(0.0);
@@ -114,7 +115,7 @@ fn sparkline(seconds: &[f64], series: &[Option<i64>], scale: u64) -> String {
         let time = end * (step as f64 / SPARK_WIDTH as f64);
         let point = seconds.partition_point(|&at| at <= time).checked_sub(1)?;
         let share = ((*series.get(point)?)? as f64 - low) / (high - low);
-        BARS.get((share * 7.0).round() as usize).copied()
+        BARS.get((share * 6.0).round() as usize).copied()
     };
     (1..=SPARK_WIDTH).map(|step| bar(step).unwrap_or(' ')).collect()
 }
@@ -126,7 +127,7 @@ mod tests {
     #[test]
     fn a_sparkline_follows_time_and_leaves_gaps() {
         let series = [Some(0), None, Some(400), Some(700)];
-        assert_eq!(sparkline(&[0.0, 6.0, 9.0, 12.0], &series, 1), "▁▁▁▁▁   ▅▅▅█");
+        assert_eq!(sparkline(&[0.0, 6.0, 9.0, 12.0], &series, 1), "▁▁▁▁▁   ▄▄▄▇");
         assert_eq!(sparkline(&[], &series, 1).trim(), "");
     }
 }
