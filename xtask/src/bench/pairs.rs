@@ -21,16 +21,29 @@ enum Tracer {
 
 pub fn against_bcc(bench: &Bench) -> Result<()> {
     let program = Program::new("pairs.c");
-    let tracers = [Tracer::None, Tracer::Floor, Tracer::Bcc, Tracer::Memleak];
-    let results = bench.alternate(&tracers, |&tracer| measure(bench, &program, tracer))?;
-    let [untraced, floor, bcc, ours] = results.as_flattened() else { unreachable!() };
+    // bcc sees all 16 frames only in a program that was rebuilt for it.
+    let rebuilt = program.clone().flags(&["-fno-omit-frame-pointer"]);
+    let variants = [
+        (&program, Tracer::None),
+        (&program, Tracer::Floor),
+        (&program, Tracer::Bcc),
+        (&rebuilt, Tracer::Bcc),
+        (&program, Tracer::Memleak),
+    ];
+    let results =
+        bench.alternate(&variants, |&(program, tracer)| measure(bench, program, tracer))?;
+    let [untraced, floor, bcc, bcc_rebuilt, ours] = results.as_flattened() else { unreachable!() };
 
     let mut table = Table::new("A malloc/free pair, 16 frames deep", &["Tracer", "ns", "Ratio"]);
     table.row(&[&"none", untraced, &""]);
     let over_floor = Goal::AtMost(3.0).show(ours.over(floor));
     table.row(&[&"empty probes", floor, &format!("memleak over this: {over_floor}")]);
-    let under_bcc = Goal::AtLeast(3.5).show(bcc.over(ours));
-    table.row(&[&"bcc memleak, by frame pointers", bcc, &format!("over memleak: {under_bcc}")]);
+    for (name, cost) in
+        [("bcc memleak, broken stacks", bcc), ("bcc memleak, with frame pointers", bcc_rebuilt)]
+    {
+        let over_ours = Goal::AtLeast(3.5).show(cost.over(ours));
+        table.row(&[&name, cost, &format!("over memleak: {over_ours}")]);
+    }
     table.row(&[&"`memleak --exact`, whole stacks", ours, &""]);
     table.print();
     Ok(())
