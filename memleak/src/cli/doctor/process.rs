@@ -210,7 +210,8 @@ fn stacks(sheet: &mut Sheet, modules: &[Module]) {
     }
 
     for (detail, finding, fix) in [
-        (Detail::Lines, "functions, files and lines in", None),
+        // Debug information may cover no more than the start-up code that was linked in.
+        (Detail::Lines, "functions, and lines for the parts built with -g, in", None),
         (Detail::Functions, "functions, but no lines (build with -g for those), in", None),
         (
             Detail::Exported,
@@ -228,7 +229,9 @@ fn stacks(sheet: &mut Sheet, modules: &[Module]) {
                 Some(fix) => sheet.warn(finding, fix),
                 None => sheet.ok(finding),
             }
-            paths.into_iter().for_each(|path| sheet.detail(path));
+            if detail != Detail::Lines {
+                paths.into_iter().for_each(|path| sheet.detail(path));
+            }
         }
     }
 }
