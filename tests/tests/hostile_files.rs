@@ -77,7 +77,7 @@ fn malformed_and_huge_elf_files_cost_only_their_own_frames() {
     let library = Library::new();
     let (whole, huge) = (library.0.len() as u64, (TERABYTE / 2).to_le_bytes());
     let size_of = |section| library.section(section).0 + SH_SIZE;
-    let cases: [(&str, u64, (u64, &[u8]), &str); 7] = [
+    let cases: [(_, _, (_, &[u8]), _); 7] = [
         ("text", whole, (0, b"#!/b"), "not an ELF file"),
         ("cut", 100, (0, b""), "cut short"),
         ("narrow", whole, (4, &[1]), "32-bit"),
