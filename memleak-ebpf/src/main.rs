@@ -7,6 +7,8 @@
 // The BPF target claims to lack the atomic instructions that every supported kernel has.
 #![feature(core_intrinsics)]
 #![expect(internal_features)]
+// Passing a map's value by reference keeps it off the 512-byte stack.
+#![expect(clippy::needless_borrows_for_generic_args)]
 
 mod arch;
 mod counters;

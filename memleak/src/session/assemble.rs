@@ -1,33 +1,19 @@
 //! Putting a snapshot together from the books.
 
-use std::collections::BinaryHeap;
 use std::path::Path;
 
 use anyhow::Result;
-use memleak_common::counters::Counters;
-use memleak_common::process::Generation;
 use memleak_common::stack::{StackId, View as ViewKind};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::books::{Books, ViewBooks};
 use super::{Session, notes};
-use crate::analysis::sizes::Census;
-use crate::analysis::{Level, SiteKey, rank, reconcile};
-use crate::snapshot::{
-    self, Address, Dropped, FORMAT, Limit, Memory, Method, Site, SiteHash, Snapshot, Target,
-    VERSION, View, Window,
-};
+use crate::analysis::{SiteKey, rank, reconcile};
+use crate::snapshot::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use crate::symbols::Named;
 use crate::sync::lock;
 use crate::target::runtime;
 use crate::target::usage::{limit, read_lossy};
-use crate::tracer::{Reading, Stacks, monotonic_now};
-
-/// `--show-allocs` lists at most this many blocks, the oldest.
-const MOST_LISTED: usize = 100_000;
-
-/// A block to list: when it was born, its address, size, generation and stack.
-type Listed = (u64, u64, u64, Generation, StackId);
+use crate::tracer::{Reading, Stacks};
 
 impl Session {
     /// A report as of now, judged and with the most suspect sites first.
@@ -137,87 +123,6 @@ impl Session {
         }
     }
 
-    /// A view whose sites are in the order of its levels, and have no stacks yet.
-    fn view(
-        &self,
-        kind: ViewKind,
-        view_books: &ViewBooks,
-        books: &Books,
-        reading: &Reading,
-        limit: Option<Limit>,
-    ) -> View {
-        let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
-        let method = if has_blocks { books.method } else { Method::EveryCall };
-        let estimated = method != Method::EveryCall;
-        let resident = match kind {
-            ViewKind::Mmap => lock(&self.running.tracer.regions).regions.resident(),
-            _ => FxHashMap::default(),
-        };
-        let site = |&(key, level): &(SiteKey, Level)| {
-            let bytes = whole(level.bytes.value);
-            let before =
-                self.reported.as_ref().map(|reported| reported.get(&key).copied().unwrap_or(0));
-            Site {
-                backing: key.backing,
-                bytes,
-                resident_bytes: resident.get(&key).copied(),
-                count: whole(level.count),
-                bytes_low: estimated.then(|| whole(level.bytes.low)),
-                bytes_high: estimated.then(|| whole(level.bytes.high)),
-                allocated_bytes: Some(whole(level.allocated_bytes)),
-                allocated_count: Some(whole(level.allocated_count)),
-                peak_bytes: books
-                    .stacks
-                    .get(key.stack)
-                    .filter(|_| has_blocks && method < Method::Bursts)
-                    .map(|stack| stack.peak_bytes.max(bytes)),
-                delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
-                judgement: view_books.history.judge(key, limit),
-                ..Site::default()
-            }
-        };
-        let sites: Vec<_> = view_books.levels.iter().map(site).collect();
-        let total = |part: fn(&Site) -> Option<u64>| {
-            sites.iter().filter_map(part).fold(0, u64::saturating_add)
-        };
-        let dropped = self.dropped(kind, &reading.counters);
-        let sound = if has_blocks {
-            !lock(&self.running.tracer.follower).gaps.missed_frees()
-        } else {
-            lock(&self.running.tracer.regions).regions.exact(kind)
-        };
-        View {
-            exact: sound && !estimated && dropped.blocks == 0,
-            method,
-            coverage: if has_blocks { books.coverage } else { 1.0 },
-            cost: (kind == ViewKind::Heap).then(|| self.running.governor.cost()).flatten(),
-            dropped,
-            bytes: total(|site| Some(site.bytes)),
-            count: total(|site| Some(site.count)),
-            bytes_low: estimated.then(|| total(|site| site.bytes_low)),
-            bytes_high: estimated.then(|| total(|site| site.bytes_high)),
-            allocated_bytes: Some(total(|site| site.allocated_bytes)),
-            allocated_count: Some(total(|site| site.allocated_count)),
-            timeline: Some(view_books.history.timeline()),
-            sites,
-            ..View::default()
-        }
-    }
-
-    fn dropped(&self, kind: ViewKind, counters: &Counters) -> Dropped {
-        let lost = counters.dropped[kind as usize];
-        let (more, frees) = match kind {
-            ViewKind::Heap | ViewKind::Kernel => (0, counters.missed_frees),
-            ViewKind::Faults => (0, 0),
-            ViewKind::Mmap | ViewKind::Brk => (
-                counters.lost_mapping_calls
-                    + lock(&self.running.tracer.regions).regions.dropped(kind),
-                0,
-            ),
-        };
-        Dropped { blocks: lost.blocks + more + counters.lost_threads, stacks: lost.stacks, frees }
-    }
-
     /// `keys` has an entry for each site of the snapshot, in order.
     fn describe_stacks(&mut self, snapshot: &mut Snapshot, keys: &[SiteKey], stacks: &Stacks) {
         let (named, truncated) = self.name_from(stacks, keys.iter().map(|key| key.stack));
@@ -238,63 +143,10 @@ impl Session {
         (snapshot.modules, snapshot.frames) = (named.modules, named.frames);
         snapshot.notes.extend(named.notes);
     }
-
-    /// Adds what only a pass over the blocks can tell: their ages, their sizes, and a list of them.
-    fn describe_blocks(
-        &self,
-        snapshot: &mut Snapshot,
-        keys: &[SiteKey],
-        reading: &Reading,
-        pids: &FxHashMap<Generation, u32>,
-    ) -> Result<()> {
-        let older = if snapshot.target_exited() { Default::default() } else { self.plan.older };
-        let Some(view) = snapshot.heap.as_mut().or(snapshot.kernel.as_mut()) else { return Ok(()) };
-        let now = monotonic_now();
-        let mut census = Census::new(now, older);
-        let mut oldest = BinaryHeap::<Listed>::new();
-        self.blocks(|key, block| {
-            census.add(block);
-            if self.plan.list_blocks {
-                oldest.push((block.born, key.address, block.size, key.generation, block.stack));
-                if oldest.len() > MOST_LISTED {
-                    oldest.pop();
-                }
-            }
-        })?;
-        let cut = oldest.len() == MOST_LISTED;
-        let mut listed = FxHashMap::<_, Vec<_>>::default();
-        for (born, address, size, generation, stack) in oldest.into_sorted_vec() {
-            let age_seconds = (now.saturating_sub(born) / 1_000_000) as f64 / 1e3;
-            let block = snapshot::Block {
-                pid: pids.get(&generation).copied(),
-                address: Address(address),
-                size,
-                age_seconds,
-            };
-            listed.entry(stack).or_default().push(block);
-        }
-        // The heap comes first among the views, and the kernel's comes alone.
-        for (key, site) in keys.iter().zip(&mut view.sites) {
-            census.describe(key.stack, site);
-            site.blocks = listed.remove(&key.stack).unwrap_or_default();
-        }
-        view.sizes = Some(census.sizes(&reading.counters.request_sizes, &reading.classes));
-        if cut {
-            snapshot.notes.push(format!(
-                "Only the oldest {} blocks are listed.",
-                crate::units::count(MOST_LISTED as u64)
-            ));
-        }
-        Ok(())
-    }
 }
 
 /// The sites of all views, in the order of the views.
 fn sites(snapshot: &mut Snapshot) -> impl Iterator<Item = &mut Site> {
     let Snapshot { heap, mmap, brk, faults, kernel, .. } = snapshot;
     [heap, mmap, brk, faults, kernel].into_iter().flatten().flat_map(|view| &mut view.sites)
-}
-
-fn whole(value: f64) -> u64 {
-    value.round() as u64
 }

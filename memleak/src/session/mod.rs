@@ -1,9 +1,11 @@
 //! One continuous trace, from the attach to the detach: what every tracing command is built on.
 
 mod assemble;
+mod blocks;
 mod books;
 mod notes;
 mod plan;
+mod views;
 mod wake;
 mod workers;
 

@@ -99,6 +99,12 @@ fn losses(session: &Session, books: &Books, reading: &Reading, snapshot: &Snapsh
         (counters.lost_streamed_calls, "Calls that came too fast to print: {}; the totals include them.".into()),
         (counters.lost_threads, "Calls missed because the kernel had no memory for their thread: {}.".into()),
         (counters.lost_processes, "Children not traced because the process table was full: {}.".into()),
+        (
+            session.running.tracer.skipped_events(),
+            "Events on this host that the kernel skipped because a probe had been interrupted: {}. \
+             Some may have been the target's."
+                .into(),
+        ),
         (counters.lost_life_events, "Forks, execs or exits that were noticed late: {}.".into()),
     ];
     losses

@@ -1,10 +1,14 @@
 //! The programs that run on tracepoints and events, for the whole host. Each lasts as long as the
 //! [`Ebpf`]. Raw tracepoints need no tracefs.
 
+use std::os::fd::{AsFd, AsRawFd};
+
 use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+
+use crate::target::usage::field;
 
 /// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
 pub type Hooks = &'static [(&'static str, &'static [&'static str])];
@@ -48,6 +52,16 @@ pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
             .context("cannot open the page-fault event; it needs CAP_PERFMON, and kernel.perf_event_paranoid below 3")?;
     }
     Ok(())
+}
+
+/// How many events the kernel kept from the programs, since it starts none on a CPU where the same
+/// one has been interrupted.
+pub fn skipped_events(ebpf: &Ebpf) -> u64 {
+    let skipped = |program: &Program| {
+        let path = format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd());
+        field(&std::fs::read_to_string(path).ok()?, "recursion_misses:")
+    };
+    ebpf.programs().filter_map(|(_, program)| skipped(program)).sum()
 }
 
 pub fn load<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {

@@ -76,6 +76,11 @@ impl Tracer {
         views
     }
 
+    /// Events of any process that the kernel did not pass to a tracepoint's program.
+    pub fn skipped_events(&self) -> u64 {
+        hooks::skipped_events(&lock(&self.hooks).ebpf)
+    }
+
     /// Adds region views. If any is new, the books of all of them start afresh.
     pub fn trace_regions(&self, views: &[View]) -> Result<()> {
         let mut hooks = lock(&self.hooks);

@@ -1,0 +1,71 @@
+//! The pass over the live blocks that each report makes.
+
+use std::collections::BinaryHeap;
+
+use anyhow::Result;
+use memleak_common::process::Generation;
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use crate::analysis::SiteKey;
+use crate::analysis::sizes::Census;
+use crate::snapshot::{self, Address, Snapshot};
+use crate::tracer::{Reading, monotonic_now};
+
+/// `--show-allocs` lists at most this many blocks, the oldest.
+const MOST_LISTED: usize = 100_000;
+
+/// A block to list: when it was born, its address, size, generation and stack.
+type Listed = (u64, u64, u64, Generation, StackId);
+
+impl Session {
+    /// Adds what only a pass over the blocks can tell: their ages, their sizes, and a list of them.
+    pub(super) fn describe_blocks(
+        &self,
+        snapshot: &mut Snapshot,
+        keys: &[SiteKey],
+        reading: &Reading,
+        pids: &FxHashMap<Generation, u32>,
+    ) -> Result<()> {
+        let older = if snapshot.target_exited() { Default::default() } else { self.plan.older };
+        let Some(view) = snapshot.heap.as_mut().or(snapshot.kernel.as_mut()) else { return Ok(()) };
+        let now = monotonic_now();
+        let mut census = Census::new(now, older);
+        let mut oldest = BinaryHeap::<Listed>::new();
+        self.blocks(|key, block| {
+            census.add(block);
+            if self.plan.list_blocks {
+                oldest.push((block.born, key.address, block.size, key.generation, block.stack));
+                if oldest.len() > MOST_LISTED {
+                    oldest.pop();
+                }
+            }
+        })?;
+        let cut = oldest.len() == MOST_LISTED;
+        let mut listed = FxHashMap::<_, Vec<_>>::default();
+        for (born, address, size, generation, stack) in oldest.into_sorted_vec() {
+            let age_seconds = (now.saturating_sub(born) / 1_000_000) as f64 / 1e3;
+            let block = snapshot::Block {
+                pid: pids.get(&generation).copied(),
+                address: Address(address),
+                size,
+                age_seconds,
+            };
+            listed.entry(stack).or_default().push(block);
+        }
+        // The heap comes first among the views, and the kernel's comes alone.
+        for (key, site) in keys.iter().zip(&mut view.sites) {
+            census.describe(key.stack, site);
+            site.blocks = listed.remove(&key.stack).unwrap_or_default();
+        }
+        view.sizes = Some(census.sizes(&reading.counters.request_sizes, &reading.classes));
+        if cut {
+            snapshot.notes.push(format!(
+                "Only the oldest {} blocks are listed.",
+                crate::units::count(MOST_LISTED as u64)
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! From one view's books to its figures and verdicts.
+
+use memleak_common::counters::Counters;
+use memleak_common::stack::View as ViewKind;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use super::books::{Books, ViewBooks};
+use crate::analysis::{Level, SiteKey};
+use crate::snapshot::{Dropped, Limit, Method, Site, View};
+use crate::sync::lock;
+use crate::tracer::Reading;
+
+impl Session {
+    /// A view whose sites are in the order of its levels, and have no stacks yet.
+    pub(super) fn view(
+        &self,
+        kind: ViewKind,
+        view_books: &ViewBooks,
+        books: &Books,
+        reading: &Reading,
+        limit: Option<Limit>,
+    ) -> View {
+        let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
+        let method = if has_blocks { books.method } else { Method::EveryCall };
+        let estimated = method != Method::EveryCall;
+        let resident = match kind {
+            ViewKind::Mmap => lock(&self.running.tracer.regions).regions.resident(),
+            _ => FxHashMap::default(),
+        };
+        let site = |&(key, level): &(SiteKey, Level)| {
+            let bytes = whole(level.bytes.value);
+            let before =
+                self.reported.as_ref().map(|reported| reported.get(&key).copied().unwrap_or(0));
+            Site {
+                backing: key.backing,
+                bytes,
+                resident_bytes: resident.get(&key).copied(),
+                count: whole(level.count),
+                bytes_low: estimated.then(|| whole(level.bytes.low)),
+                bytes_high: estimated.then(|| whole(level.bytes.high)),
+                allocated_bytes: Some(whole(level.allocated_bytes)),
+                allocated_count: Some(whole(level.allocated_count)),
+                peak_bytes: books
+                    .stacks
+                    .get(key.stack)
+                    .filter(|_| has_blocks && method < Method::Bursts)
+                    .map(|stack| stack.peak_bytes.max(bytes)),
+                delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
+                judgement: view_books.history.judge(key, limit),
+                ..Site::default()
+            }
+        };
+        let sites: Vec<_> = view_books.levels.iter().map(site).collect();
+        let total = |part: fn(&Site) -> Option<u64>| {
+            sites.iter().filter_map(part).fold(0, u64::saturating_add)
+        };
+        let dropped = self.dropped(kind, &reading.counters);
+        let sound = match kind {
+            ViewKind::Heap => !lock(&self.running.tracer.follower).gaps.missed_frees(),
+            ViewKind::Kernel => self.running.tracer.skipped_events() == 0,
+            _ => lock(&self.running.tracer.regions).regions.exact(kind),
+        };
+        View {
+            exact: sound && !estimated && dropped.blocks == 0,
+            method,
+            coverage: if has_blocks { books.coverage } else { 1.0 },
+            cost: (kind == ViewKind::Heap).then(|| self.running.governor.cost()).flatten(),
+            dropped,
+            bytes: total(|site| Some(site.bytes)),
+            count: total(|site| Some(site.count)),
+            bytes_low: estimated.then(|| total(|site| site.bytes_low)),
+            bytes_high: estimated.then(|| total(|site| site.bytes_high)),
+            allocated_bytes: Some(total(|site| site.allocated_bytes)),
+            allocated_count: Some(total(|site| site.allocated_count)),
+            timeline: Some(view_books.history.timeline()),
+            sites,
+            ..View::default()
+        }
+    }
+
+    fn dropped(&self, kind: ViewKind, counters: &Counters) -> Dropped {
+        let lost = counters.dropped[kind as usize];
+        let (more, frees) = match kind {
+            ViewKind::Heap | ViewKind::Kernel => (0, counters.missed_frees),
+            ViewKind::Faults => (0, 0),
+            ViewKind::Mmap | ViewKind::Brk => (
+                counters.lost_mapping_calls
+                    + lock(&self.running.tracer.regions).regions.dropped(kind),
+                0,
+            ),
+        };
+        Dropped { blocks: lost.blocks + more + counters.lost_threads, stacks: lost.stacks, frees }
+    }
+}
+
+fn whole(value: f64) -> u64 {
+    value.round() as u64
+}
