@@ -21,6 +21,7 @@ pub const PACKAGES: &[&str] = &[
     "git",
     "golang-go",
     "libc6-dev",
+    "libc6-dev-arm64-cross",
     "libgoogle-perftools-dev",
     "libjemalloc-dev",
     "libmimalloc-dev",
