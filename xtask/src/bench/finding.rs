@@ -19,13 +19,17 @@ const FLAT_OUT: u32 = 0;
 /// How long the longest-lived blocks take to reach their steady number.
 const WARM_UP: Duration = Duration::from_secs(4);
 
-/// The service's threads and rate, and whether its leak shares a stack with churn.
-const CASES: [(&str, u32, u32, bool); 5] = [
-    ("paced, 1 thread", 1, PACED, false),
-    ("paced, 8 threads", 8, PACED, false),
-    ("flat out, 1 thread", 1, FLAT_OUT, false),
-    ("flat out, 8 threads", 8, FLAT_OUT, false),
-    ("paced, sharing its stack with churn", 1, PACED, true),
+/// Rounds of arithmetic that make a request take about half a microsecond.
+const SOME_WORK: u32 = 300;
+
+/// The service's threads, rate and work, and whether its leak shares a stack with churn.
+const CASES: [(&str, [u32; 3], bool); 6] = [
+    ("paced, 1 thread", [1, PACED, 0], false),
+    ("paced, 8 threads", [8, PACED, 0], false),
+    ("flat out, 1 thread", [1, FLAT_OUT, SOME_WORK], false),
+    ("flat out, 8 threads", [8, FLAT_OUT, SOME_WORK], false),
+    ("flat out, doing nothing but allocate", [1, FLAT_OUT, 0], false),
+    ("paced, sharing its stack with churn", [1, PACED, 0], true),
 ];
 
 struct Outcome {
@@ -49,9 +53,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         ],
     );
     let program = Program::new("service.c").flags(&["-static"]).build();
-    for (name, threads, rate, shared) in CASES {
+    for (name, load, shared) in CASES {
         let outcomes: Vec<Outcome> = thread::scope(|scope| {
-            let trace = || trace(&program, threads, rate, shared, Duration::from_secs(seconds));
+            let trace = || trace(&program, load, shared, Duration::from_secs(seconds));
             let running: Vec<_> = (0..runs).map(|_| scope.spawn(trace)).collect();
             running.into_iter().map(|run| run.join().expect("a run failed")).collect()
         });
@@ -72,7 +76,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn trace(program: &Path, threads: u32, rate: u32, shared: bool, length: Duration) -> Outcome {
+fn trace(
+    program: &Path,
+    [threads, rate, work]: [u32; 3],
+    shared: bool,
+    length: Duration,
+) -> Outcome {
     // Tracers of one file slow each other's targets down, so each run has a static copy of its own.
     let folder = tempfile::tempdir().expect("a temporary folder");
     let copy = folder.path().join("service");
@@ -80,7 +89,7 @@ fn trace(program: &Path, threads: u32, rate: u32, shared: bool, length: Duration
     Command::new("cp").arg(program).arg(&copy).run().expect("copying the service");
     let mut service = Target::start(&mut Command::new(copy));
     service.ask(if shared { "leak 2 96" } else { "leak 1 96" });
-    service.ask(&format!("serve {threads} {rate} 0"));
+    service.ask(&format!("serve {threads} {rate} {work}"));
     thread::sleep(WARM_UP);
     let mut memleak = Memleak::attach(service.pid(), &[]);
     let (start, requests, leaked) =
