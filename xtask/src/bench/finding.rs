@@ -22,15 +22,8 @@ const WARM_UP: Duration = Duration::from_secs(4);
 /// Rounds of arithmetic that make a request take about half a microsecond.
 const SOME_WORK: u32 = 300;
 
-/// The service's threads, rate and work, and whether its leak shares a stack with churn.
-const CASES: [(&str, [u32; 3], bool); 6] = [
-    ("paced, 1 thread", [1, PACED, 0], false),
-    ("paced, 8 threads", [8, PACED, 0], false),
-    ("flat out, 1 thread", [1, FLAT_OUT, SOME_WORK], false),
-    ("flat out, 8 threads", [8, FLAT_OUT, SOME_WORK], false),
-    ("flat out, doing nothing but allocate", [1, FLAT_OUT, 0], false),
-    ("paced, sharing its stack with churn", [1, PACED, 0], true),
-];
+/// A name; the service's threads, rate and work; and whether its leak shares a stack with churn.
+type Case = (&'static str, [u32; 3], bool);
 
 struct Outcome {
     calls_per_second: f64,
@@ -40,10 +33,32 @@ struct Outcome {
     covered: bool,
 }
 
-pub fn run(bench: &Bench) -> Result<()> {
+/// These use little CPU, so the runs of a case go side by side.
+pub fn paced(bench: &Bench) -> Result<()> {
+    let cases = [
+        ("1 thread", [1, PACED, 0], false),
+        ("8 threads", [8, PACED, 0], false),
+        ("1 thread, the leak sharing its stack with churn", [1, PACED, 0], true),
+    ];
     let (runs, seconds) = bench.pick((2, 20), (10, 60));
+    compare("a paced service", &cases, runs, runs, seconds);
+    Ok(())
+}
+
+/// These need the machine to themselves: over half an hour with `--full`.
+pub fn flat_out(bench: &Bench) -> Result<()> {
+    let cases = [
+        ("1 thread", [1, FLAT_OUT, SOME_WORK], false),
+        ("8 threads", [8, FLAT_OUT, SOME_WORK], false),
+        ("1 thread, doing nothing but allocate", [1, FLAT_OUT, 0], false),
+    ];
+    compare("a service that runs flat out", &cases, bench.pick(1, 10), 1, 60);
+    Ok(())
+}
+
+fn compare(subject: &str, cases: &[Case], runs: u32, at_once: u32, seconds: u64) {
     let mut table = Table::new(
-        &format!("Finding a leak in {seconds} s, {runs} runs side by side"),
+        &format!("Finding the leak of {subject} in {seconds} s: runs of {runs}"),
         &[
             "Service",
             "Calls a second",
@@ -53,12 +68,15 @@ pub fn run(bench: &Bench) -> Result<()> {
         ],
     );
     let program = Program::new("service.c").flags(&["-static"]).build();
-    for (name, load, shared) in CASES {
-        let outcomes: Vec<Outcome> = thread::scope(|scope| {
-            let trace = || trace(&program, load, shared, Duration::from_secs(seconds));
-            let running: Vec<_> = (0..runs).map(|_| scope.spawn(trace)).collect();
-            running.into_iter().map(|run| run.join().expect("a run failed")).collect()
-        });
+    for &(name, load, shared) in cases {
+        let trace = || trace(&program, load, shared, Duration::from_secs(seconds));
+        let mut outcomes = Vec::new();
+        for _ in 0..runs / at_once {
+            thread::scope(|scope| {
+                let running: Vec<_> = (0..at_once).map(|_| scope.spawn(trace)).collect();
+                outcomes.extend(running.into_iter().map(|run| run.join().expect("a run failed")));
+            });
+        }
         let (mut calls, mut accuracy) = (Samples::default(), Samples::default());
         for outcome in &outcomes {
             calls.push(outcome.calls_per_second);
@@ -73,7 +91,6 @@ pub fn run(bench: &Bench) -> Result<()> {
         table.row(&[&name, &calls, &accuracy, &found, &tally(|o| o.covered, shared)]);
     }
     table.print();
-    Ok(())
 }
 
 fn trace(
