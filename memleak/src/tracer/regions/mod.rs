@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 use self::books::Taken;
 use self::pagemap::Pagemap;
 use self::space::Space;
+use super::monotonic_now;
 use crate::analysis::{Level, SiteKey};
 use crate::snapshot::Released;
 
@@ -41,6 +42,8 @@ pub struct Regions {
     spaces: FxHashMap<Generation, Space>,
     /// By [`View`].
     taken: [Taken; View::COUNT],
+    /// Monotonic nanoseconds. What earlier records tell of is adopted as older memory.
+    began: u64,
     refreshed: Instant,
     ranges_due: Instant,
 }
@@ -53,6 +56,7 @@ impl Regions {
             views: views.iter().copied().filter(regional).collect(),
             spaces: FxHashMap::default(),
             taken: Default::default(),
+            began: monotonic_now(),
             refreshed: Instant::now(),
             ranges_due: Instant::now(),
         }
@@ -78,14 +82,18 @@ impl Regions {
     }
 
     pub fn apply(&mut self, call: &MappingCall) {
-        if let Some((view, site, bytes)) = self.space(call.generation).apply(call) {
+        if call.returned >= self.began
+            && let Some((view, site, bytes)) = self.space(call.generation).apply(call)
+        {
             self.taken[view as usize].add(site, bytes, 1);
         }
     }
 
     /// Takes a record that was drained from `PAGES`.
     pub fn fault(&mut self, key: &PageKey, page: &Page) {
-        self.space(key.generation).fault(key.address, key.stack, page.faults, page.born);
+        if page.born >= self.began {
+            self.space(key.generation).fault(key.address, key.stack, page.faults, page.born);
+        }
     }
 
     /// Brings the figures up to `cut`, a monotonic time before which all faults and calls have been

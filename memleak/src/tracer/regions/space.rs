@@ -6,7 +6,6 @@ use memleak_common::event::MappingCall;
 use memleak_common::stack::{StackId, View};
 use rustc_hash::FxHashMap;
 use rustix::param::page_size;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::books::{Holdings, Taken};
 use super::call::Effect;
@@ -18,6 +17,7 @@ use super::segment::Segment;
 use crate::analysis::SiteKey;
 use crate::snapshot::Backing;
 use crate::target::usage::{field, read_lossy};
+use crate::tracer::monotonic_now;
 
 #[derive(Debug)]
 pub struct Space {
@@ -58,18 +58,18 @@ impl Space {
         if std::mem::replace(&mut self.adopted, true) {
             return;
         }
-        let time = monotonic();
+        let time = monotonic_now();
         let Some((pid, listed)) = self.pid.and_then(|pid| Some((pid, listing::read(pid)?))) else {
             return;
         };
         self.mappings.adopt(&listed, time);
         let heap_end = listed.iter().rfind(|listed| listed.heap).map(|heap| heap.span.end);
         if let Some(end) = heap_end.or_else(|| listing::first_break(pid)) {
-            self.segment.adopt(end.next_multiple_of(page_size() as u64), monotonic());
+            self.segment.adopt(end.next_multiple_of(page_size() as u64), monotonic_now());
         }
         if let Some(pages) = &mut self.pages {
             self.pagemap = Pagemap::open(pid);
-            pages.adopt(&listed, |chunk| self.pagemap.as_ref()?.chunk(chunk), monotonic);
+            pages.adopt(&listed, |chunk| self.pagemap.as_ref()?.chunk(chunk), monotonic_now);
         }
     }
 
@@ -172,10 +172,4 @@ impl Space {
         self.unchecked = !pages.check(|chunk| self.pagemap.as_ref()?.chunk(chunk), deadline, taken);
         self.holdings[View::Faults as usize] = pages.holdings();
     }
-}
-
-/// The clock of the kernel side's records, in nanoseconds.
-fn monotonic() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
