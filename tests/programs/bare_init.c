@@ -30,6 +30,7 @@ static int relay_until(FILE *from, const char *text) {
 int main(void) {
     mount_at("/proc", "proc");
     mount_at("/sys", "sysfs");
+    mount_at("/dev", "devtmpfs");
     int ends[2], status;
     require(pipe(ends) == 0);
     pid_t memleak = fork();

@@ -24,16 +24,16 @@ static void join(void) {
 
 // Leaves a block in a slot and frees what was there, which is mostly another thread's. The realloc
 // gives up an address that another thread may be handed before it returns.
-FRAME static void balance(unsigned long round) {
-    void *block = malloc(24 + round % 5 * 16);
+FRAME static void balance(unsigned long round, unsigned long shape) {
+    void *block = malloc(24 + shape % 5 * 16);
     keep(block);
-    block = realloc(block, 200 + round % 7 * 100);
+    block = realloc(block, 200 + shape % 7 * 100);
     free(atomic_exchange(&slots[round * 7 % SLOTS], block));
 }
 
 FRAME static void nest(long levels, unsigned long round) {
     if (levels) nest(levels - 1, round);
-    else balance(round);
+    else balance(round, round);
     keep(0);
 }
 
@@ -42,8 +42,9 @@ FRAME static void *balancing_thread(void *index) {
     return NULL;
 }
 
+// Of one size: sizes are read one after another, so their sum would be of no single moment.
 FRAME static void *churning_thread(void *index) {
-    for (unsigned long round = (long)index; !stopping; round++) balance(round);
+    for (unsigned long round = (long)index; !stopping; round++) balance(round, 0);
     return NULL;
 }
 

@@ -78,8 +78,8 @@ fn churn_during_the_attach_and_the_reports_is_no_leak() {
         memleak.report_until("the churn", |report| !report.heap().through("balance").is_empty());
         for _ in 0..5 {
             let report = memleak.report();
-            // Besides the slots, a thread holds one block at most.
-            assert!(report.heap().totals().1 <= SLOTS + threads, "{report}");
+            // Besides the slots, a thread holds at most one block of each of the two sites.
+            assert!(report.heap().totals().1 <= SLOTS + 2 * threads, "{report}");
         }
         target.ask("stop");
         assert_balanced(&memleak.finish());

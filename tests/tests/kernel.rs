@@ -22,12 +22,14 @@ fn slab_objects_and_pages_are_counted_until_they_are_freed() {
     let report = memleak.report();
     assert!(report["heap"].is_null());
 
+    // memleak makes an eventfd or two itself.
+    let ours = |count| (200..205).contains(&count);
     // An eventfd's context comes from kmalloc, and its file from a cache.
     let contexts = under(&report, "do_eventfd")
         .filter(|site| !site.names().iter().any(|name| name.contains("anon_inode")));
-    assert!(contexts.iter().any(|site| site.totals().1 == 200), "{report}");
+    assert!(contexts.iter().any(|site| ours(site.totals().1)), "{report}");
     let files = under(&report, "alloc_empty_file").through("do_eventfd");
-    assert!(files.iter().any(|site| site.totals().1 == 200), "{report}");
+    assert!(files.iter().any(|site| ours(site.totals().1)), "{report}");
     let pages = under(&report, "pipe_write");
     assert!(pages.iter().any(|site| site.totals().0 >= 10 * 4096), "{report}");
 
@@ -45,7 +47,7 @@ fn a_kernel_thread_is_refused_with_the_flag_that_covers_it() {
 
 #[test]
 fn percpu_memory_is_counted_until_it_is_freed() {
-    let (mut target, mut memleak) = start(&["--percpu", "--exact"]);
+    let (mut target, mut memleak) = start(&["--kernel", "--percpu", "--exact"]);
     target.ask("bpf_maps 20");
     let report = memleak.report();
     assert!(under(&report, "array_map_alloc").totals().1 >= 20, "{report}");

@@ -37,14 +37,19 @@ impl Guest {
         if self == Self::Preemptible { "preempt=full" } else { "" }
     }
 
-    /// How the names of the test files that it runs begin.
-    pub fn test_files(self) -> &'static [&'static str] {
+    /// The files of tests that it runs. Under emulation each attach takes seconds, so unless `all`
+    /// are wanted, the x86 guests leave to each other what does not depend on their difference.
+    pub fn test_files(self, all: bool) -> Vec<&'static str> {
+        const BOTH: &[&str] = &["processes", "kernel"];
+        const OLDEST: &[&str] = &["accounting", "stacks", "regions"];
+        const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
+        const REST: &[&str] = &["stacks_names", "processes_isolated"];
         match self {
-            Self::Oldest | Self::Preemptible => {
-                &["accounting", "stacks", "allocators", "processes", "regions", "kernel"]
-            }
-            Self::Arm64 => &["accounting", "stacks", "regions"],
-            Self::Bare => &[],
+            Self::Oldest | Self::Preemptible if all => [OLDEST, PREEMPTIBLE, BOTH, REST].concat(),
+            Self::Oldest => [OLDEST, BOTH].concat(),
+            Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
+            Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names"]].concat(),
+            Self::Bare => Vec::new(),
         }
     }
 

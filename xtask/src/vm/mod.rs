@@ -28,8 +28,11 @@ pub struct Args {
     /// Only the tests of these files, such as `accounting`
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     test: Vec<String>,
+    /// Run every test that fits on both x86 kernels, which takes twice as long
+    #[arg(long, conflicts_with = "test")]
+    all: bool,
     /// Run a shell command in place of the tests; `memleak`, `leak` and busybox are on its PATH
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["filters", "test"])]
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["filters", "test", "all"])]
     run: Option<String>,
     /// Use this memleak in place of a static release build
     #[arg(long, value_name = "FILE")]
@@ -94,7 +97,11 @@ fn full_image(guest: Guest, memleak: &Path, args: &Args) -> Result<Image> {
             image::compiler(guest.arch()).args(["-O2", "-g", "-o"]).arg(leak).arg(source).run()?;
             command.clone()
         }
-        None => suite::install(&image, guest, &args.test, &args.filters)?,
+        None => {
+            let named: Vec<_> = args.test.iter().map(String::as_str).collect();
+            let files = if named.is_empty() { guest.test_files(args.all) } else { named };
+            suite::install(&image, guest, &files, &args.filters)?
+        }
     };
     image.write("/job", &job)?;
     Ok(image)

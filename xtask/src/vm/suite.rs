@@ -14,37 +14,34 @@ use super::guest::Guest;
 use super::image::Image;
 use crate::shell::{self, Run};
 use crate::toolchain::Arch;
-use crate::{cross, paths, test};
+use crate::{cross, test};
 
 /// Tests in a module of this name stay out of the guests: they need more than busybox, or they are
 /// slow and prove nothing about the kernel.
 const HOST_ONLY: &str = "host::";
 
-/// Adds the tests in `files`, or else the guest's own choice, and returns the script that runs
+/// Adds the tests in `files`, and returns the script that runs
 /// them. Everything keeps its path, since the tests have those compiled in.
-pub fn install(
-    image: &Image,
-    guest: Guest,
-    files: &[String],
-    filters: &[String],
-) -> Result<String> {
-    let files = if files.is_empty() { files_of(guest)? } else { files.to_vec() };
+pub fn install(image: &Image, guest: Guest, files: &[&str], filters: &[String]) -> Result<String> {
     let mut selection = vec!["--skip", HOST_ONLY];
     selection.extend(filters.iter().map(String::as_str));
 
-    let native = build(shell::cargo().arg("test").args(test::WORKSPACE), &files)?;
+    let native = build(shell::cargo().arg("test").args(test::WORKSPACE), files)?;
     let mut programs = Vec::new();
     for tests in &native {
         programs.extend(prebuild(tests, guest.arch(), &selection)?);
     }
-    ensure!(!programs.is_empty(), "no test of the guest {guest} matches");
+    ensure!(
+        !programs.is_empty(),
+        "no test of the guest {guest} matches: try --all, or another --guest"
+    );
     for path in programs.iter().chain([&workspace::sources()]) {
         image.add(path, path)?;
     }
 
     let executables = match guest.arch() {
         arch if arch == Arch::host() => native,
-        arch => build(cross::cargo(arch, "test")?.arg("--package=memleak-tests"), &files)?,
+        arch => build(cross::cargo(arch, "test")?.arg("--package=memleak-tests"), files)?,
     };
     let mut script = format!(
         "export {BINARY_VARIABLE}=/bin/memleak {GUEST_VARIABLE}=1 {CACHE_VARIABLE}={}\n",
@@ -58,20 +55,13 @@ pub fn install(
     Ok(script + "exit ${failed:-0}\n")
 }
 
-fn files_of(guest: Guest) -> Result<Vec<String>> {
-    let files = paths::files_under(&paths::root().join("tests/tests"))?;
-    let stems: Vec<_> = files.iter().filter_map(|path| path.file_stem()?.to_str()).collect();
-    let starting_with = |start| stems.iter().filter(move |stem| stem.starts_with(start));
-    Ok(guest.test_files().iter().flat_map(starting_with).map(|&stem| stem.to_owned()).collect())
-}
-
 /// Has `cargo_test` build `files`, and returns their executables in the same order.
-fn build(cargo_test: &mut Command, files: &[String]) -> Result<Vec<PathBuf>> {
+fn build(cargo_test: &mut Command, files: &[&str]) -> Result<Vec<PathBuf>> {
     cargo_test.args(["--quiet", "--no-run", "--message-format=json-render-diagnostics"]);
     let output = cargo_test.args(files.iter().map(|file| format!("--test={file}"))).read()?;
     let messages: Vec<Value> =
         output.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let executable = |file: &String| {
+    let executable = |file: &&str| {
         let mut artifacts = messages.iter().filter(|message| message["target"]["name"] == *file);
         let path = artifacts.find_map(|artifact| artifact["executable"].as_str());
         path.map(PathBuf::from).with_context(|| format!("cargo did not build the tests {file}"))
