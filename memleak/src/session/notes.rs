@@ -25,6 +25,13 @@ pub fn all(
         notes.extend(follower.images.modules.notes.iter().cloned());
     }
     notes.extend(lock(&tracer.regions).regions.notes());
+    if snapshot.kernel.is_some() && !session.plan.settings.percpu {
+        notes.push(
+            "A slab's pages (under allocate_slab) and the objects in them both count in the total. \
+             Sites under alloc_bulk are eBPF maps growing, memleak's own among them."
+                .into(),
+        );
+    }
     if snapshot.heap.is_some() && features::return_probes_are_unsafe() {
         notes.push(
             "On this kernel a return probe can kill a process under seccomp (CVE-2025-21834), so functions \

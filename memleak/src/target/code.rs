@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
@@ -117,6 +117,11 @@ impl Found {
     pub fn open(&self) -> io::Result<File> {
         reopen(&self.handle)
     }
+}
+
+/// Whether a mapping's path names memory and not a file, as where some JITs keep their code.
+pub fn is_shared_memory(path: &Path) -> bool {
+    ["/memfd:", "/dev/", "/SYSV"].iter().any(|start| path.to_string_lossy().starts_with(start))
 }
 
 /// Opens for reading what an `O_PATH` handle names, without waiting for the holder of a lease.

@@ -186,7 +186,7 @@ impl Follower {
         let result = self.images.refresh(process, &mut traced.described);
         if is_new {
             // Only now, since each page with a breakpoint has become anonymous memory.
-            traced.usage = [usage(traced.pid).unwrap_or_default(); 2];
+            traced.reset_usage();
             lock(&self.regions).regions.adopt(traced.described.generation, traced.pid);
         }
         result

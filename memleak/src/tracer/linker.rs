@@ -49,10 +49,10 @@ impl Linker {
             let program = self.program(kind)?;
             if kind == LinkKind::Perf {
                 for site in sites {
-                    links.push(sys::link_one(program, at, site).map_err(explain_denial)?);
+                    links.push(sys::link_one(program, at, site).map_err(explain)?);
                 }
             } else {
-                links.push(sys::link_many(program, kind, at, &sites)?);
+                links.push(sys::link_many(program, kind, at, &sites).map_err(explain)?);
             }
         }
         Ok(links)
@@ -97,11 +97,17 @@ fn batches(kind: LinkKind, probes: &[&Probe]) -> Vec<Batch> {
     batches.map(|(kind, on_return, sites)| Batch { kind, on_return, sites }).collect()
 }
 
-fn explain_denial(error: io::Error) -> anyhow::Error {
-    if error.kind() == io::ErrorKind::PermissionDenied {
-        anyhow!("perf-event uprobes need root (it lacks CAP_SYS_ADMIN); run: {}", with_sudo())
-    } else {
-        error.into()
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.raw_os_error() {
+        Some(libc::EACCES) => {
+            anyhow!("perf-event uprobes need root (it lacks CAP_SYS_ADMIN); run: {}", with_sudo())
+        }
+        // The kernel shares a probe among its users, who must agree on its reference counter.
+        Some(libc::EINVAL) => anyhow!(
+            "another tracer, such as bcc's memleak, has a probe of another kind on the same \
+             instruction, in this or any other process; stop it and try again"
+        ),
+        _ => error.into(),
     }
 }
 

@@ -202,10 +202,7 @@ impl Modules {
     }
 
     fn note_unreadable(&mut self, path: &Path, error: &anyhow::Error) {
-        let is_jit = ["/memfd:", "/dev/", "/SYSV"]
-            .iter()
-            .any(|start| path.to_string_lossy().starts_with(start));
-        if !is_jit {
+        if !code::is_shared_memory(path) {
             self.note(format!(
                 "The code in {} has no names or unwind table: {error:#}.",
                 path.display()

@@ -15,6 +15,7 @@ use super::modules::Modules;
 use super::probes::Probes;
 use super::regions::Regions;
 use super::ring::Ring;
+use super::traced::Traced;
 use super::{Follower, Hooks, LinkKind, Settings, Tracer, features, hooks};
 use crate::binary::{self, Choice};
 use crate::symbols::{Source, Symbols};
@@ -40,6 +41,8 @@ impl Tracer {
         let no_allocator =
             settings.wants(View::Heap) && tracer.views().is_empty() && !settings.wants_regions();
         tracer.trace_regions(if no_allocator { &View::ALL } else { &settings.views })?;
+        // What the target gained while the probes were being placed is not part of the window.
+        lock(&tracer.follower).traced.iter_mut().for_each(Traced::reset_usage);
         Ok(tracer)
     }
 

@@ -8,6 +8,7 @@ use memleak_common::process::Generation;
 use super::images::Described;
 use crate::snapshot::{self, Exit, Usage};
 use crate::target::Process;
+use crate::target::usage::usage;
 
 pub struct Traced {
     pub pid: u32,
@@ -32,6 +33,11 @@ impl Traced {
             usage: Default::default(),
             patience: Patience { pause: Duration::ZERO, due: Instant::now() },
         }
+    }
+
+    /// Counts its growth from now.
+    pub(super) fn reset_usage(&mut self) {
+        self.usage = usage(self.pid).map_or(self.usage, |usage| [usage; 2]);
     }
 
     pub fn is_running(&self) -> bool {

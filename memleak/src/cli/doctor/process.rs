@@ -69,7 +69,7 @@ fn examine(
         let shown = path.display();
         match code.find_file(tid).and_then(|found| found.open()).map(Binary::open) {
             Ok(Ok(binary)) => modules.push(Module::read(path, &binary, &access, choice)),
-            _ if is_shared_memory(path) => has_jit = true,
+            _ if code::is_shared_memory(path) => has_jit = true,
             Ok(Err(error)) => sheet.warn(
                 format_args!("{shown} has no names or unwind data: {error:#}"),
                 "none; stacks through it may be cut short",
@@ -86,11 +86,6 @@ fn examine(
         jit(sheet, &modules, access);
     }
     Ok(())
-}
-
-/// Where some JITs keep their code.
-fn is_shared_memory(path: &Path) -> bool {
-    ["/memfd:", "/dev/", "/SYSV"].iter().any(|start| path.to_string_lossy().starts_with(start))
 }
 
 impl Module {
