@@ -1,5 +1,8 @@
 //! Debug information that is split up, mismatched or damaged gives the names that it can.
 
+use std::ffi::OsStr;
+use std::process::Command;
+
 use memleak_tests::{Memleak, Program, Report, Target};
 
 const SPLIT: &str = "objcopy --only-keep-debug $1 $1.debug; strip $1";
@@ -10,10 +13,25 @@ fn plugin() -> Program {
 }
 
 fn report_of(plugin: &Program) -> Report {
-    let mut command = Program::new("plugin_host.c").command();
-    let mut target = Target::start(&mut command);
+    report_with(plugin, &[], &[])
+}
+
+/// Runs the target and memleak without the capabilities named for each.
+fn report_with(plugin: &Program, target_lacks: &[&str], memleak_lacks: &[&str]) -> Report {
+    let without = |capabilities: &[&str], program: &OsStr| {
+        let mut command = Command::new("setpriv");
+        if !capabilities.is_empty() {
+            command.arg(format!("--bounding-set=-{}", capabilities.join(",-")));
+        }
+        command.arg("--").arg(program);
+        command
+    };
+    let host = Program::new("plugin_host.c").build();
+    let mut target = Target::start(&mut without(target_lacks, host.as_os_str()));
     target.ask(&format!("load {}", plugin.build().display()));
-    let mut memleak = Memleak::attach(target.pid(), &["--exact"]);
+    let mut command = without(memleak_lacks, Memleak::command().get_program());
+    command.args(["-p", &target.pid().to_string(), "--exact", "--format", "json", "1h"]);
+    let mut memleak = Memleak::start(&mut command);
     target.ask("call");
     memleak.report()
 }
@@ -83,4 +101,18 @@ fn a_function_with_a_cold_part_has_lines_and_inlined_calls() {
     let site = report.heap().through("leak").only();
     assert_eq!(site.names()[..2], ["checked", "leak"]);
     assert!(site.frames()[..2].iter().all(|frame| frame["line"].is_u64()), "{report}");
+}
+
+#[test]
+fn a_debug_file_that_the_target_cannot_read_gives_no_names() {
+    let secret = plugin().then(SPLIT).then(LINK).then("chmod 0 $1.debug");
+    assert_eq!(innermost(&report_of(&secret)), ("private_leak", true));
+    let report = report_with(&secret, &["dac_override", "dac_read_search"], &[]);
+    assert_eq!(innermost(&report), ("?", false));
+}
+
+#[test]
+fn without_chroot_a_files_links_are_still_not_followed() {
+    let linked = plugin().then("cp $1 $1.debug").then(LINK).then("rm $1.debug; mkfifo $1.debug");
+    assert_eq!(innermost(&report_with(&linked, &[], &["sys_chroot"])), ("private_leak", true));
 }
