@@ -18,6 +18,8 @@ const PACED: u32 = 250_000;
 const FLAT_OUT: u32 = 0;
 /// How long the longest-lived blocks take to reach their steady number.
 const WARM_UP: Duration = Duration::from_secs(4);
+/// Attaching takes CPU time, and ten attaches at once would starve the services.
+const STAGGER: Duration = Duration::from_millis(700);
 
 /// Rounds of arithmetic that make a request take about half a microsecond.
 const SOME_WORK: u32 = 300;
@@ -73,7 +75,10 @@ fn compare(subject: &str, cases: &[Case], runs: u32, at_once: u32, seconds: u64)
         let mut outcomes = Vec::new();
         for _ in 0..runs / at_once {
             thread::scope(|scope| {
-                let running: Vec<_> = (0..at_once).map(|_| scope.spawn(trace)).collect();
+                let running: Vec<_> = (0..at_once)
+                    .map(|_| scope.spawn(trace))
+                    .inspect(|_| thread::sleep(STAGGER))
+                    .collect();
                 outcomes.extend(running.into_iter().map(|run| run.join().expect("a run failed")));
             });
         }
