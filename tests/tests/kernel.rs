@@ -9,9 +9,12 @@ fn start(flags: &[&str]) -> (Target, Memleak) {
 }
 
 /// The sites with a frame whose name contains `text`: kernels rename and clone their functions.
+/// Left out are new slabs, and the refills of memleak's own maps, which interrupt any code.
 fn under<'a>(report: &'a Report, text: &str) -> Sites<'a> {
-    let sites = report.view("kernel").sites();
-    sites.filter(|site| site.names().iter().any(|name| name.contains(text)))
+    report.view("kernel").sites().filter(|site| {
+        let has = |text: &str| site.names().iter().any(|name| name.contains(text));
+        has(text) && !has("allocate_slab") && !has("irq_work")
+    })
 }
 
 #[test]
@@ -34,7 +37,7 @@ fn slab_objects_and_pages_are_counted_until_they_are_freed() {
     assert!(pages.iter().any(|site| site.totals().0 >= 10 * 4096), "{report}");
 
     target.ask("close");
-    // Files are freed after a grace period. Slabs and grown tables may stay, but they are few.
+    // Files are freed after a grace period. Grown tables may stay, but they are few.
     memleak.report_until("the objects freed", |report| {
         under(report, "do_eventfd").totals().1 < 50 && under(report, "pipe_write").totals().1 < 10
     });
