@@ -1,11 +1,12 @@
-//! Page faults, from the software event, which every architecture has and which also counts the
-//! faults that the kernel takes on a process's behalf.
+//! Page faults. The software event has them all, those that the kernel takes on a process's behalf
+//! too. But it is skipped on a CPU where some task was preempted inside a map operation, as memleak's
+//! own threads are; so where there is a tracepoint for faults in user mode, that takes those.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::helpers::bpf_get_prandom_u32;
-use aya_ebpf::macros::perf_event;
-use aya_ebpf::programs::PerfEventContext;
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use memleak_common::ledger::{Page, PageKey};
 use memleak_common::stack::View;
 
@@ -22,13 +23,24 @@ use crate::unwind::Start;
 /// counter would be shared by all CPUs.
 const FAULTS_PER_WAKING: u32 = 1 << 14;
 
+/// `page_fault_user(address, regs, error_code)`.
+#[raw_tracepoint]
+fn on_user_fault(context: RawTracePointContext) {
+    record(context.arg(0));
+}
+
 #[perf_event]
 fn on_fault(context: PerfEventContext) {
+    if !Saved::of_probe(context.as_ptr()).is_traced_fault() {
+        // SAFETY: this is the context of a perf-event program.
+        record(unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr });
+    }
+}
+
+#[inline(always)]
+fn record(address: u64) {
     let Some(process) = traced() else { return };
     let Some(thread) = Thread::current() else { return };
-    // SAFETY: this is the context of a perf-event program.
-    let address = unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr };
-
     let image = entry(&IMAGES, &process.generation);
     thread.walk.aim(Saved::of_task().for_unwinding(), Start::AtFault, image.as_deref());
     let stack = thread.walk.capture(process, View::Faults);

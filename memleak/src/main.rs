@@ -3,6 +3,7 @@
 mod analysis;
 mod binary;
 mod cli;
+mod machine;
 mod render;
 mod scan;
 mod session;

@@ -22,7 +22,7 @@ use self::window::Window;
 use crate::arch::{CODE_ADDRESS, SIGNAL_FRAME};
 use crate::counters::count;
 use crate::life::announce;
-use crate::maps::{FRAMES, config};
+use crate::maps::{FRAMES, SITES, config};
 use crate::sites::{self, Admission};
 use crate::task::{current_pid, now};
 
@@ -174,10 +174,13 @@ impl Walk {
         }
     }
 
-    /// If this fails the program finds the stack shorter than its depth, and marks it truncated.
+    /// With interrupts off, a map's reserve of entries can run out. The stack is then new again at
+    /// its next walk, and until that the program marks it truncated.
     #[inline(always)]
     fn store_chunk(&mut self) {
-        let _ = FRAMES.insert(&self.key, &self.chunk, 0);
+        if FRAMES.insert(&self.key, &self.chunk, 0).is_err() {
+            let _ = SITES.remove(self.key.stack);
+        }
         self.key.index += 1;
     }
 }

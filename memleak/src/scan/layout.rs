@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::graph::Class;
-use super::registers::RED_ZONE;
+use crate::machine::RED_ZONE;
 
 /// A thread library's guard is no larger; a runtime's reserve for its heap is.
 const MAX_GUARD: u64 = 1 << 20;

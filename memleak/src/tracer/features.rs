@@ -88,7 +88,7 @@ pub fn best_link() -> Option<LinkKind> {
 /// that seccomp does not let through (CVE-2025-21834). A filter can be installed at any time, and
 /// the only test is to be killed, so these kernels get no return probes at all.
 pub fn return_probes_are_unsafe() -> bool {
-    cfg!(target_arch = "x86_64") && filters_return_probes(kernel_version())
+    crate::machine::RETURN_PROBES_CALL_THE_KERNEL && filters_return_probes(kernel_version())
 }
 
 fn filters_return_probes(version: [u32; 3]) -> bool {

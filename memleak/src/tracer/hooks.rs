@@ -8,6 +8,7 @@ use aya::Ebpf;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 
+use crate::machine::HAS_FAULT_TRACEPOINT;
 use crate::target::usage::field;
 
 /// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
@@ -43,6 +44,9 @@ pub fn attach(ebpf: &mut Ebpf, hooks: Hooks) -> Result<()> {
 }
 
 pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
+    if HAS_FAULT_TRACEPOINT {
+        attach(ebpf, &[("on_user_fault", &["page_fault_user"])])?;
+    }
     let program: &mut PerfEvent = find(ebpf, "on_fault")?.try_into()?;
     program.load().map_err(|error| refusal("on_fault", error))?;
     for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {

@@ -19,11 +19,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::shared::SharedPage;
 use super::table::{Sums, Table};
 use super::{Settings, btf, features, hooks, sys};
-
-#[cfg(target_arch = "x86_64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/x86_64.o");
-#[cfg(target_arch = "aarch64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/aarch64.o");
+use crate::machine::OBJECT;
 
 /// Room for this many size classes to a stack, on average.
 pub const TALLIES_PER_STACK: u32 = 4;

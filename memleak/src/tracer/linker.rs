@@ -15,9 +15,10 @@ use aya_obj::Object;
 use memleak_common::cookie::{Cookie, Role};
 
 use super::features::with_sudo;
-use super::kernel::{Kernel, OBJECT};
+use super::kernel::Kernel;
 use super::sys::{self, LinkKind, Placement};
 use crate::binary::Probe;
+use crate::machine::OBJECT;
 
 /// The thread that probes are attached by. They then fire in all threads of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

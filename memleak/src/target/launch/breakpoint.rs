@@ -7,23 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
-#[cfg(target_arch = "x86_64")]
-mod machine {
-    /// `int3`
-    pub const TRAP: [u8; 1] = [0xcc];
-    pub fn pc(registers: &mut libc::user_regs_struct) -> &mut u64 {
-        &mut registers.rip
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-mod machine {
-    /// `brk #0`
-    pub const TRAP: [u8; 4] = [0, 0, 0x20, 0xd4];
-    pub fn pc(registers: &mut libc::user_regs_struct) -> &mut u64 {
-        &mut registers.pc
-    }
-}
+use crate::machine;
 
 pub struct Breakpoint {
     pid: Pid,

@@ -2,13 +2,13 @@
 //!
 //! It varies tenfold with the processor, its mitigations and the hypervisor, so no table would do.
 
-use std::arch::naked_asm;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::machine::{emulated, returning, stepped};
 use crate::tracer::features;
 use crate::tracer::linker::{self, Links};
 use crate::tracer::sys::{self, LinkKind, Placement};
@@ -26,24 +26,6 @@ pub struct Prices {
     /// A return probe's hit, with arming it.
     pub on_return: f64,
 }
-
-/// Declares a function that begins with the given instructions. Two with the same code may be
-/// merged into one, so each ends differently.
-macro_rules! probed {
-    ($name:ident, $x86:literal, $arm:literal) => {
-        #[unsafe(naked)]
-        extern "C" fn $name() {
-            #[cfg(target_arch = "x86_64")]
-            naked_asm!($x86, "ret");
-            #[cfg(target_arch = "aarch64")]
-            naked_asm!($arm, "ret");
-        }
-    };
-}
-
-probed!(emulated, "push rbp; pop rbp", "b 2f; 2:");
-probed!(returning, "push rbx; pop rbx", "b 2f; 2: nop");
-probed!(stepped, "mov rax, rdi", "mov x9, x0");
 
 /// Keeps a probe on memleak itself, since prices move with the load on the host.
 pub struct Calibration {

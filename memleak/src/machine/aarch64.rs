@@ -1,0 +1,45 @@
+//! arm64.
+
+use std::arch::naked_asm;
+use std::mem::offset_of;
+
+use libc::user_regs_struct;
+
+/// The kernel side.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/aarch64.o");
+
+/// `brk #0`
+pub const TRAP: [u8; 4] = [0, 0, 0x20, 0xd4];
+
+pub fn pc(registers: &mut user_regs_struct) -> &mut u64 {
+    &mut registers.pc
+}
+
+/// Its index among the words of the general registers.
+pub const STACK_POINTER: usize = offset_of!(user_regs_struct, sp) / 8;
+/// A function may keep data this far below the stack pointer.
+pub const RED_ZONE: u64 = 0;
+/// `NT_ARM_SVE`, or `NT_PRFPREG` on a processor without it.
+pub const VECTOR_SETS: [usize; 2] = [0x405, 2];
+
+/// Whether a return probe may end in a system call.
+pub const RETURN_PROBES_CALL_THE_KERNEL: bool = false;
+/// Whether there is a tracepoint for faults in user mode.
+pub const HAS_FAULT_TRACEPOINT: bool = false;
+
+// Functions to time probes on. Two with the same code may be merged, so each differs.
+
+#[unsafe(naked)]
+pub extern "C" fn emulated() {
+    naked_asm!("b 2f", "2:", "ret")
+}
+
+#[unsafe(naked)]
+pub extern "C" fn returning() {
+    naked_asm!("b 2f", "2: nop", "ret")
+}
+
+#[unsafe(naked)]
+pub extern "C" fn stepped() {
+    naked_asm!("mov x9, x0", "ret")
+}

@@ -1,0 +1,45 @@
+//! x86-64.
+
+use std::arch::naked_asm;
+use std::mem::offset_of;
+
+use libc::user_regs_struct;
+
+/// The kernel side.
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/x86_64.o");
+
+/// `int3`
+pub const TRAP: [u8; 1] = [0xcc];
+
+pub fn pc(registers: &mut user_regs_struct) -> &mut u64 {
+    &mut registers.rip
+}
+
+/// Its index among the words of the general registers.
+pub const STACK_POINTER: usize = offset_of!(user_regs_struct, rsp) / 8;
+/// A function may keep data this far below the stack pointer.
+pub const RED_ZONE: u64 = 128;
+/// `NT_X86_XSTATE`, or `NT_PRFPREG` on a processor without it.
+pub const VECTOR_SETS: [usize; 2] = [0x202, 2];
+
+/// Whether a return probe may end in a system call.
+pub const RETURN_PROBES_CALL_THE_KERNEL: bool = true;
+/// Whether there is a tracepoint for faults in user mode.
+pub const HAS_FAULT_TRACEPOINT: bool = true;
+
+// Functions to time probes on. Two with the same code may be merged, so each differs.
+
+#[unsafe(naked)]
+pub extern "C" fn emulated() {
+    naked_asm!("push rbp", "pop rbp", "ret")
+}
+
+#[unsafe(naked)]
+pub extern "C" fn returning() {
+    naked_asm!("push rbx", "pop rbx", "ret")
+}
+
+#[unsafe(naked)]
+pub extern "C" fn stepped() {
+    naked_asm!("mov rax, rdi", "ret")
+}
