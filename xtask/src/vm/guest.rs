@@ -40,15 +40,15 @@ impl Guest {
     /// The files of tests that it runs. Under emulation each attach takes seconds, so unless `all`
     /// are wanted, the x86 guests leave to each other what does not depend on their difference.
     pub fn test_files(self, all: bool) -> Vec<&'static str> {
-        const BOTH: &[&str] = &["processes", "kernel"];
-        const OLDEST: &[&str] = &["accounting", "stacks", "regions"];
+        const BOTH: &[&str] = &["processes", "regions", "kernel"];
+        const OLDEST: &[&str] = &["accounting", "stacks"];
         const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
         const REST: &[&str] = &["stacks_names", "processes_isolated"];
         match self {
             Self::Oldest | Self::Preemptible if all => [OLDEST, PREEMPTIBLE, BOTH, REST].concat(),
             Self::Oldest => [OLDEST, BOTH].concat(),
             Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
-            Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names"]].concat(),
+            Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names", "regions"]].concat(),
             Self::Bare => Vec::new(),
         }
     }
