@@ -31,7 +31,9 @@ pub fn boot(guest: Guest, kernel: &Path, image: &Path) -> Result<()> {
     let start = Instant::now();
     let mut qemu = Command::new("timeout")
         .args(["--foreground", LIMIT, &format!("qemu-system-{}", guest.arch().name())])
-        .args(["-accel", "tcg,thread=multi", "-machine", machine, "-cpu", cpu])
+        // With a thread for each CPU, one may run a stale translation of code that the other is
+        // patching, and the guest dies of an int3 when a tracepoint is switched.
+        .args(["-accel", "tcg,thread=single", "-machine", machine, "-cpu", cpu])
         .args(["-smp", "2", "-m", "3G", "-nodefaults", "-nic", "none", "-no-reboot"])
         .args(["-display", "none", "-serial", "stdio", "-append", &parameters])
         .args(["-kernel".as_ref(), kernel, "-initrd".as_ref(), image])
