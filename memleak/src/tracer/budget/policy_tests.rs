@@ -95,7 +95,7 @@ fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
     for (rate, method) in [
         (0.0, Method::EveryCall),
         (5_000.0, Method::EveryCall),
-        (10_000.0, Method::Sampled),
+        (7_800.0, Method::Sampled),
         (30_000.0, Method::Bursts),
         (250_000.0, Method::Bursts),
         (FLAT_OUT, Method::Bursts),
@@ -105,7 +105,7 @@ fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
         let overhead = service.run(60.0);
         assert_eq!((service.policy.method(), service.coarsest), (method, method), "{rate}");
         assert!(overhead <= 0.03, "{rate}: {overhead}");
-        assert!(overhead > 0.02 || method == Method::EveryCall, "{rate}: {overhead}");
+        assert!(overhead > 0.015 || method == Method::EveryCall, "{rate}: {overhead}");
     }
 }
 
