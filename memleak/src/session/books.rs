@@ -84,10 +84,11 @@ impl Books {
                 usage.as_ref().map(Usage::resident_bytes),
             );
         }
-        self.update_stacks(tracer)?;
+        // Before the update, since a stack that is newer than the reading would seem to hold nothing.
         if !thorough {
             self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
         }
+        self.update_stacks(tracer)?;
         Ok(reading)
     }
 
