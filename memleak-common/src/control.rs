@@ -17,6 +17,8 @@ pub struct Shared {
     /// A stack whose next allocation stops its process; [`STOP_AT_ANY`] for any, 0 for none. The
     /// probe that matches resets it to 0.
     pub stop_at: AtomicU64,
+    /// By [`Syscall`](crate::event::Syscall), 1 once the hook on its kernel function has run.
+    pub functions_heard: [AtomicU64; 4],
 }
 
 pub const STOP_AT_ANY: u64 = u64::MAX;

@@ -1,16 +1,17 @@
-//! The system calls that change an address space. These programs run for every system call on the
-//! host, so they turn the others away first.
+//! The system calls that change an address space. They are seen either at the kernel's functions for
+//! them, or at the tracepoints. Those run for every system call on the host, so they turn the others
+//! away first.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
+use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 use memleak_common::event::{MappingCall, Syscall};
 use memleak_common::stack::{StackId, View};
 
 use crate::arch::{self, Saved};
 use crate::counters::count;
 use crate::maps::{IMAGES, MAPPING_CALLS, entry, shared};
-use crate::memory::increment;
+use crate::memory::{increment, load, store};
 use crate::task::{now, traced};
 use crate::thread::Thread;
 use crate::unwind::Start;
@@ -21,28 +22,78 @@ const WAKING_BACKLOG: u64 = 256 << 10;
 /// `sys_enter(regs, number)`.
 #[raw_tracepoint]
 fn on_syscall_entry(context: RawTracePointContext) {
-    if matches!(arch::syscall(context.arg(1)), Some(Syscall::Munmap | Syscall::Mremap))
-        && traced().is_some()
-        && let Some(thread) = Thread::current()
-    {
-        thread.syscall_entered = now();
+    if matches!(arch::syscall(context.arg(1)), Some(Syscall::Munmap | Syscall::Mremap)) {
+        begin_release();
     }
 }
 
 /// `sys_exit(regs, result)`.
 #[raw_tracepoint]
 fn on_syscall_exit(context: RawTracePointContext) {
-    // The calls of interest succeed with 0 or with an address.
-    let result: i64 = context.arg(1);
-    if result != 0 && result < 4096 {
-        return;
+    let result = context.arg(1);
+    if is_success(result)
+        && let Some(syscall) = arch::syscall(Saved::of_task().syscall_number())
+    {
+        report(syscall, result);
     }
-    let saved = Saved::of_task();
-    let Some(syscall) = arch::syscall(saved.syscall_number()) else { return };
+}
+
+/// At the start of the kernel's function for `munmap` or `mremap`.
+#[fentry]
+fn on_function_entry(_: FEntryContext) {
+    begin_release();
+}
+
+/// At the end of the kernel's function for one of the calls.
+#[fexit]
+fn on_function_exit(context: FExitContext) {
+    if let Some(syscall) = arch::syscall(Saved::of_task().syscall_number()) {
+        function_exit(syscall, &context);
+    }
+}
+
+/// The same without the unwinder, which is slow to verify.
+#[fexit]
+fn on_munmap_exit(context: FExitContext) {
+    function_exit(Syscall::Munmap, &context);
+}
+
+#[inline(always)]
+fn function_exit(syscall: Syscall, context: &FExitContext) {
+    // Written only once, since all CPUs share it.
+    if let Some(heard) = shared().and_then(|shared| shared.functions_heard.get(syscall as usize))
+        && load(heard) == 0
+    {
+        store(heard, 1);
+    }
+    // The result follows the function's one argument.
+    let result = context.arg(1);
+    if is_success(result) {
+        report(syscall, result);
+    }
+}
+
+/// The calls of interest succeed with 0 or with an address.
+#[inline(always)]
+fn is_success(result: i64) -> bool {
+    result == 0 || result >= 4096
+}
+
+#[inline(always)]
+fn begin_release() {
+    if traced().is_some()
+        && let Some(thread) = Thread::current()
+    {
+        thread.syscall_entered = now();
+    }
+}
+
+#[inline(always)]
+fn report(syscall: Syscall, result: i64) {
     let Some(process) = traced() else { return };
     let Some(thread) = Thread::current() else { return };
 
-    let returned = now();
+    let (saved, returned) = (Saved::of_task(), now());
     let entered = match core::mem::take(&mut thread.syscall_entered) {
         entered if entered != 0 && matches!(syscall, Syscall::Munmap | Syscall::Mremap) => entered,
         _ => returned,

@@ -27,6 +27,7 @@ fn a_machine_that_can_trace_passes() {
     let ended = Memleak::run(&["doctor"]);
     assert_eq!((ended.code, ended.stderr.as_str()), (Some(0), ""), "{}", ended.stdout);
     finding(&ended, &["ok", "the programs load", "heap", "faults"]);
+    finding(&ended, &["ok", "mapping calls, through"]);
     assert!(!ended.stdout.contains(['\x1b']) && !ended.stdout.contains("Process"));
 }
 

@@ -13,7 +13,7 @@ use crate::binary::{Choice, Pool};
 use crate::session::{Plan, Subject};
 use crate::target::Selector;
 use crate::tracer::budget::Budget;
-use crate::tracer::{Limits, LinkKind, Settings};
+use crate::tracer::{Limits, LinkKind, Settings, SyscallHooks};
 use crate::units::parse_size;
 
 /// Which running processes to trace, and where their allocators are.
@@ -54,6 +54,8 @@ pub struct TargetArgs {
     pub verbose: bool,
     #[arg(long, hide = true)]
     link: Option<LinkKind>,
+    #[arg(long, hide = true)]
+    syscall_hooks: Option<SyscallHooks>,
 }
 
 #[derive(Clone, clap::Args)]
@@ -197,6 +199,7 @@ impl TargetArgs {
             },
             object: self.obj.clone(),
             link: self.link,
+            syscall_hooks: self.syscall_hooks,
             stream_calls: false,
             percpu: false,
             empty_probes: false,

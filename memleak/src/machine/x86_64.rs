@@ -24,6 +24,8 @@ pub const VECTOR_SETS: [usize; 2] = [0x202, 2];
 
 /// Whether a return probe may end in a system call.
 pub const RETURN_PROBES_CALL_THE_KERNEL: bool = true;
+/// How the names of the kernel's functions for system calls begin.
+pub const SYSCALL_PREFIX: &str = "__x64_sys_";
 /// Whether there is a tracepoint for faults in user mode.
 pub const HAS_FAULT_TRACEPOINT: bool = true;
 

@@ -1,5 +1,6 @@
-//! Where the running kernel keeps the few fields that the probes read. rustc emits no CO-RE
-//! relocations, so the offsets are looked up here and passed in as constants.
+//! What the running kernel says of itself: the ids of its functions, and where it keeps the few
+//! fields that the probes read. rustc emits no CO-RE relocations, so the offsets are looked up here
+//! and passed in as constants.
 
 use anyhow::{Context, Result, bail};
 use memleak_common::config::KernelOffsets;
@@ -7,13 +8,35 @@ use memleak_common::config::KernelOffsets;
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
+
+/// A kernel function's place among the types.
+#[derive(Clone, Copy)]
+pub struct FunctionId(pub u32);
+
+fn read() -> Result<Vec<u8>> {
+    std::fs::read(PATH).with_context(|| {
+        format!("cannot read {PATH}; memleak needs /sys mounted and a kernel built with CONFIG_DEBUG_INFO_BTF")
+    })
+}
+
+fn parse(bytes: &[u8]) -> Result<Btf<'_>> {
+    Btf::parse(bytes).with_context(|| format!("{PATH} is not BTF that memleak can read"))
+}
+
+pub fn function_ids(names: &[String]) -> Result<Vec<FunctionId>> {
+    let bytes = read()?;
+    let btf = parse(&bytes)?;
+    let id = |name: &String| {
+        let index = btf.position(FUNCTION, name).with_context(|| format!("{PATH} lacks {name}"))?;
+        Ok(FunctionId(index as u32 + 1))
+    };
+    names.iter().map(id).collect()
+}
 
 pub fn kernel_offsets() -> Result<KernelOffsets> {
-    let bytes = std::fs::read(PATH).with_context(|| {
-        format!("cannot read {PATH}; memleak needs /sys mounted and a kernel built with CONFIG_DEBUG_INFO_BTF")
-    })?;
-    let btf =
-        Btf::parse(&bytes).with_context(|| format!("{PATH} is not BTF that memleak can read"))?;
+    let bytes = read()?;
+    let btf = parse(&bytes)?;
     let missing = |what: String| format!("this kernel is not supported: its BTF has no {what}");
     let named = |name| btf.find(name).with_context(|| missing(format!("struct {name}")));
     let field = |name, member| {
@@ -96,11 +119,12 @@ impl<'a> Btf<'a> {
         text.is_some_and(|rest| rest.first() == Some(&0))
     }
 
+    fn position(&self, kind: u32, name: &str) -> Option<usize> {
+        self.types.iter().position(|found| found.kind == kind && self.is_named(found.name, name))
+    }
+
     fn find(&self, name: &str) -> Option<Type<'a>> {
-        self.types
-            .iter()
-            .copied()
-            .find(|found| found.kind == STRUCT && self.is_named(found.name, name))
+        self.position(STRUCT, name).map(|index| self.types[index])
     }
 
     /// In bytes, looking into anonymous members too.

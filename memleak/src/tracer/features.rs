@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use aya_obj::obj::copy_instructions;
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::sys::{self, LinkKind, Placement};
+use super::sys::{self, LinkKind, Placement, Purpose};
 
 /// The running kernel's major, minor and patch numbers.
 pub fn kernel_version() -> [u32; 3] {
@@ -60,7 +60,7 @@ pub fn with_sudo() -> String {
 /// A uprobe program that does nothing.
 pub fn idle_program(kind: LinkKind) -> Result<OwnedFd> {
     const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
-    Ok(sys::load_uprobe(kind, &copy_instructions(&RETURN_ZERO)?, None, &mut [])?)
+    Ok(sys::load_program(Purpose::Uprobe(kind), &copy_instructions(&RETURN_ZERO)?, None, &mut [])?)
 }
 
 /// Whether links of this kind work, for every thread of a process.

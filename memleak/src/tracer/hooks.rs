@@ -1,7 +1,7 @@
 //! The programs that run on tracepoints and events, for the whole host. Each lasts as long as the
 //! [`Ebpf`]. Raw tracepoints need no tracefs.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
@@ -60,12 +60,13 @@ pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
 
 /// How many events the kernel kept from the programs, since it starts none on a CPU where the same
 /// one has been interrupted.
-pub fn skipped_events(ebpf: &Ebpf) -> u64 {
-    let skipped = |program: &Program| {
-        let path = format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd());
+pub fn skipped_events<'a>(ebpf: &'a Ebpf, others: impl Iterator<Item = BorrowedFd<'a>>) -> u64 {
+    let skipped = |program: BorrowedFd| {
+        let path = format!("/proc/self/fdinfo/{}", program.as_raw_fd());
         field(&std::fs::read_to_string(path).ok()?, "recursion_misses:")
     };
-    ebpf.programs().filter_map(|(_, program)| skipped(program)).sum()
+    let loaded = ebpf.programs().filter_map(|(_, program)| Some(program.fd().ok()?.as_fd()));
+    loaded.chain(others).filter_map(skipped).sum()
 }
 
 pub fn load<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {

@@ -9,16 +9,14 @@ use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use aya::maps::MapData;
-use aya_obj::Object;
+use anyhow::{Result, anyhow};
 use memleak_common::cookie::{Cookie, Role};
 
 use super::features::with_sudo;
 use super::kernel::Kernel;
-use super::sys::{self, LinkKind, Placement};
+use super::relocated::Relocated;
+use super::sys::{self, LinkKind, Placement, Purpose};
 use crate::binary::Probe;
-use crate::machine::OBJECT;
 
 /// The thread that probes are attached by. They then fire in all threads of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,45 +126,9 @@ pub fn close(links: Links) {
     });
 }
 
-/// aya 0.14 loads uprobe programs only for perf events, so this one is relocated and loaded here.
 fn load(kernel: &Kernel, kind: LinkKind) -> Result<OwnedFd> {
-    let mut object = Object::parse(OBJECT)?;
-    let features = aya::features().btf().context("this kernel does not accept BTF")?;
-    let btf = object.fixup_and_sanitize_btf(features)?.context("the eBPF object has no BTF")?;
-    let btf = sys::load_btf(&btf.to_bytes())?;
-
-    let maps = std::mem::take(&mut object.maps);
-    // Programs that share an array of tail calls must be of one kind, so each gets its own.
-    let tail_calls = maps.get("NO_PROGRAMS").context("no eBPF map NO_PROGRAMS")?;
-    let tail_calls = MapData::create(tail_calls.clone(), "NO_PROGRAMS", None)?;
-    let descriptors = maps.iter().filter_map(|(name, map)| {
-        let fd = if name == "NO_PROGRAMS" {
-            tail_calls.fd().as_fd()
-        } else {
-            kernel.descriptors.get(name)?.as_fd()
-        };
-        Some((name.as_str(), fd.as_raw_fd(), map))
-    });
-    let sections = object.functions.keys().map(|(section, _)| *section).collect();
-    object.relocate_maps(descriptors, &sections)?;
-    object.relocate_calls(&sections)?;
-
     let name = if kind == LinkKind::Session { "heap_session" } else { "heap" };
-    let program = object.programs.get(name).with_context(|| format!("no eBPF program {name}"))?;
-    let function = &object.functions[&program.function_key()];
-    let load = |log: &mut [u8]| {
-        sys::load_uprobe(kind, &function.instructions, Some((function, btf.as_fd())), log)
-    };
-    load(&mut []).or_else(|error| {
-        let mut log = vec![0; 16 << 20];
-        load(&mut log).map_err(|_| {
-            super::hooks::rejected(
-                name,
-                &error,
-                String::from_utf8_lossy(&log).trim_end_matches('\0'),
-            )
-        })
-    })
+    Relocated::new(kernel)?.load(name, Purpose::Uprobe(kind))
 }
 
 #[cfg(test)]

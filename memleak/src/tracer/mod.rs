@@ -12,10 +12,12 @@ mod kernel;
 mod layouts;
 mod linker;
 mod modules;
+mod preemption;
 mod probes;
 mod reading;
 mod reclaim;
 pub mod regions;
+mod relocated;
 mod ring;
 mod settings;
 mod shared;
@@ -23,6 +25,7 @@ mod slots;
 mod stacks;
 mod start;
 mod sys;
+mod syscalls;
 mod table;
 mod traced;
 
@@ -45,6 +48,8 @@ use self::ring::Ring;
 pub use self::settings::{Limits, Settings};
 pub use self::stacks::Stacks;
 pub use self::sys::LinkKind;
+pub use self::syscalls::SyscallHooks;
+use self::syscalls::Syscalls;
 use crate::symbols::Symbols;
 use crate::sync::lock;
 
@@ -64,6 +69,9 @@ pub struct Tracer {
 struct Hooks {
     ebpf: Ebpf,
     views: Vec<View>,
+    wanted_syscalls: Option<SyscallHooks>,
+    /// From the first region view on.
+    syscalls: Option<Syscalls>,
 }
 
 impl Tracer {
@@ -76,9 +84,18 @@ impl Tracer {
         views
     }
 
-    /// Events of any process that the kernel did not pass to a tracepoint's program.
+    /// Events of any process that the kernel did not pass to a hook's program.
     pub fn skipped_events(&self) -> u64 {
-        hooks::skipped_events(&lock(&self.hooks).ebpf)
+        let hooks = lock(&self.hooks);
+        hooks::skipped_events(&hooks.ebpf, hooks.syscalls.iter().flat_map(Syscalls::programs))
+    }
+
+    /// If the region views slow down every system call on the host, why they have to.
+    pub fn why_tracepoints(&self) -> Option<String> {
+        match &lock(&self.hooks).syscalls {
+            Some(Syscalls::Tracepoints { reason }) => Some(reason.clone()),
+            _ => None,
+        }
     }
 
     /// Adds region views. If any is new, the books of all of them start afresh.
@@ -92,8 +109,9 @@ impl Tracer {
         if new.is_empty() {
             return Ok(());
         }
-        if !lock(&self.regions).active {
-            hooks::attach(&mut hooks.ebpf, hooks::SYSCALLS)?;
+        if hooks.syscalls.is_none() {
+            let wanted = hooks.wanted_syscalls;
+            hooks.syscalls = Some(Syscalls::attach(&self.kernel, &mut hooks.ebpf, wanted)?);
         }
         if new.contains(&View::Faults) {
             hooks::attach_faults(&mut hooks.ebpf)?;

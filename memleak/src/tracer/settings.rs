@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use memleak_common::stack::View;
 
-use super::LinkKind;
+use super::{LinkKind, SyscallHooks};
 use crate::binary::Choice;
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Settings {
     pub object: Option<PathBuf>,
     /// The kind of link to use, if not the best that the kernel has.
     pub link: Option<LinkKind>,
+    /// Likewise for the mapping calls.
+    pub syscall_hooks: Option<SyscallHooks>,
     /// Send each recorded call up.
     pub stream_calls: bool,
     /// In the kernel, trace the per-CPU allocator in place of the others.

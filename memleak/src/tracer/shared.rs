@@ -47,6 +47,11 @@ impl SharedPage {
         Generation(self.shared().last_generation.fetch_add(1, SeqCst) as u32 + 1)
     }
 
+    /// See [`Shared::functions_heard`].
+    pub fn all_functions_heard(&self) -> bool {
+        self.shared().functions_heard.iter().all(|heard| heard.load(SeqCst) != 0)
+    }
+
     /// See [`Shared::stop_at`].
     pub fn stop_at(&self, stack: u64) {
         self.shared().stop_at.store(stack, SeqCst);

@@ -76,7 +76,12 @@ impl Tracer {
         Ok(Self {
             follower: Mutex::new(Follower::new(images, events, regions.clone())),
             log: Mutex::new(EbpfLogger::init(&mut ebpf)?),
-            hooks: Mutex::new(Hooks { ebpf, views }),
+            hooks: Mutex::new(Hooks {
+                ebpf,
+                views,
+                wanted_syscalls: settings.syscall_hooks,
+                syscalls: None,
+            }),
             calls: Mutex::new(calls),
             kernel,
             symbols,

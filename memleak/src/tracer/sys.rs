@@ -5,10 +5,12 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use aya_obj::Function;
+use aya_obj::generated::bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT};
 use aya_obj::generated::bpf_cmd::*;
-use aya_obj::generated::{
-    bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type, perf_event_attr,
-};
+use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_TRACING};
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, perf_event_attr};
+
+use super::btf::FunctionId;
 
 /// How a uprobe program is attached. It must be loaded for the same kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
@@ -29,6 +31,14 @@ impl LinkKind {
             Self::Session => 57,
         }
     }
+}
+
+/// What a program is loaded for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Uprobe(LinkKind),
+    FunctionEntry(FunctionId),
+    FunctionExit(FunctionId),
 }
 
 fn blank() -> bpf_attr {
@@ -178,10 +188,10 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { bpf_fd(BPF_BTF_LOAD, &mut attr) }
 }
 
-/// Loads a uprobe program. `described` is its function and BTF, which a program with callbacks
-/// needs. If `log` is not empty, the verifier explains itself there.
-pub fn load_uprobe(
-    kind: LinkKind,
+/// `described` is the program's function and BTF, which a program with callbacks needs. If `log` is
+/// not empty, the verifier explains itself there.
+pub fn load_program(
+    purpose: Purpose,
     instructions: &[bpf_insn],
     described: Option<(&Function, BorrowedFd)>,
     log: &mut [u8],
@@ -189,12 +199,21 @@ pub fn load_uprobe(
     let mut attr = blank();
     // SAFETY: every member of the union is plain integers.
     let load = unsafe { &mut attr.__bindgen_anon_3 };
-    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-    load.expected_attach_type = kind.attach_type();
+    let (kind, attach_type, function, name) = match purpose {
+        Purpose::Uprobe(kind) => (BPF_PROG_TYPE_KPROBE, kind.attach_type(), 0, "memleak_heap"),
+        Purpose::FunctionEntry(id) => {
+            (BPF_PROG_TYPE_TRACING, BPF_TRACE_FENTRY as u32, id.0, "memleak_entry")
+        }
+        Purpose::FunctionExit(id) => {
+            (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id.0, "memleak_exit")
+        }
+    };
+    (load.prog_type, load.expected_attach_type, load.attach_btf_id) =
+        (kind as u32, attach_type, function);
     (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
     load.license = c"Dual MIT/GPL".as_ptr() as u64;
-    for (to, from) in load.prog_name.iter_mut().zip(b"memleak_heap") {
-        *to = *from as _;
+    for (to, from) in load.prog_name.iter_mut().zip(name.bytes()) {
+        *to = from as _;
     }
     if !log.is_empty() {
         (load.log_level, load.log_buf, load.log_size) =
@@ -222,6 +241,14 @@ pub fn run(program: BorrowedFd, arguments: &[u64]) -> io::Result<()> {
     }
     // SAFETY: the one address is of a slice of the stated length.
     unsafe { bpf(BPF_PROG_TEST_RUN, &mut attr) }.map(drop)
+}
+
+/// Attaches `program` to the kernel function that it was loaded for.
+pub fn link_function(program: BorrowedFd) -> io::Result<OwnedFd> {
+    let mut attr = blank();
+    attr.raw_tracepoint.prog_fd = raw(program);
+    // SAFETY: the request holds no address.
+    unsafe { bpf_fd(BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
 }
 
 /// Where uprobes go. There is no way to leave out the process: that would probe the whole host.
@@ -288,7 +315,7 @@ pub fn link_one(
     let mut attr = blank();
     attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attr.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd().cast_unsigned();
-    attr.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    attr.link_create.attach_type = BPF_PERF_EVENT as u32;
     attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     // SAFETY: the request holds no address.
     unsafe { bpf_fd(BPF_LINK_CREATE, &mut attr) }

@@ -33,14 +33,19 @@ impl Guest {
         }
     }
 
+    /// Mapping calls are hooked on the kernel's functions only where it is known not to preempt.
     pub fn kernel_parameters(self) -> &'static str {
-        if self == Self::Preemptible { "preempt=full" } else { "" }
+        match self {
+            Self::Preemptible => "preempt=full",
+            Self::Oldest => "preempt=voluntary",
+            Self::Bare | Self::Arm64 => "",
+        }
     }
 
     /// The files of tests that it runs. Under emulation each attach takes seconds, so unless `all`
     /// are wanted, the x86 guests leave to each other what does not depend on their difference.
     pub fn test_files(self, all: bool) -> Vec<&'static str> {
-        const BOTH: &[&str] = &["processes", "regions", "kernel"];
+        const BOTH: &[&str] = &["processes", "regions", "syscall_hooks", "kernel"];
         const OLDEST: &[&str] = &["accounting", "stacks"];
         const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
         const REST: &[&str] = &["stacks_names", "processes_isolated"];

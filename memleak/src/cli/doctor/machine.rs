@@ -72,21 +72,32 @@ fn links(sheet: &mut Sheet, settings: &Settings) -> bool {
     true
 }
 
-/// Loads the programs and attaches the tracepoints, for no process.
+/// Loads the programs and attaches the hooks, for no process.
 fn try_views(sheet: &mut Sheet, settings: &Settings) {
     let start = |views: &[View]| {
         let choice = Choice { prefix: None, pools: Vec::new(), return_probes: true };
         let settings = Settings { views: views.into(), choice, object: None, ..settings.clone() };
-        Tracer::start(&settings, Vec::new()).map(drop)
+        Tracer::start(&settings, Vec::new()).map(|tracer| tracer.why_tracepoints())
     };
-    let Err(error) = start(&[View::Heap, View::Mmap, View::Brk, View::Faults]) else {
-        return sheet.ok("the programs load, for the heap, mmap, brk and faults views");
-    };
-    match start(&[View::Heap, View::Mmap, View::Brk]) {
-        Ok(()) => {
-            sheet.ok("the programs load, for the heap, mmap and brk views");
-            sheet.warn("the faults view does not start", format_args!("{error:#}"));
+    let why_tracepoints = match start(&[View::Heap, View::Mmap, View::Brk, View::Faults]) {
+        Ok(why) => {
+            sheet.ok("the programs load, for the heap, mmap, brk and faults views");
+            why
         }
-        Err(error) => sheet.fail(format_args!("{error:#}")),
+        Err(error) => match start(&[View::Heap, View::Mmap, View::Brk]) {
+            Ok(why) => {
+                sheet.ok("the programs load, for the heap, mmap and brk views");
+                sheet.warn("the faults view does not start", format_args!("{error:#}"));
+                why
+            }
+            Err(error) => return sheet.fail(format_args!("{error:#}")),
+        },
+    };
+    match why_tracepoints {
+        None => sheet.ok("mapping calls, through hooks on the kernel's functions"),
+        Some(reason) => {
+            sheet.ok("mapping calls, through tracepoints that slow every system call a little");
+            sheet.detail(reason);
+        }
     }
 }
