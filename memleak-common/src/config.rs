@@ -17,7 +17,7 @@ plain! {
         pub verbose: u8,
         /// The heap probes return at once: the floor that the benchmark compares against.
         pub empty_probes: u8,
-        pub _pad: [u8; 3],
+        pub _pad: [u8; 7],
         pub offsets: KernelOffsets,
     }
 
@@ -27,6 +27,7 @@ plain! {
         pub task_thread_pid: u32,
         pub task_signal: u32,
         pub task_exit_code: u32,
+        pub task_pagefault_disabled: u32,
         pub signal_live: u32,
         pub pid_level: u32,
         pub pid_numbers: u32,

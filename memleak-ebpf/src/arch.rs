@@ -21,8 +21,6 @@ mod machine {
     /// mmap, munmap, mremap, brk.
     pub const SYSCALLS: [u32; 4] = [9, 11, 25, 12];
     pub const CODE_ADDRESS: u64 = u64::MAX;
-    /// `cs`, whose low bits are 3 in user mode.
-    pub const TRACED_FAULT: Option<(usize, u64)> = Some((17, 3));
 }
 
 #[cfg(bpf_target_arch = "aarch64")]
@@ -41,7 +39,6 @@ mod machine {
     pub const SYSCALLS: [u32; 4] = [222, 215, 216, 214];
     /// Pointer authentication signs a return address in the bits above these.
     pub const CODE_ADDRESS: u64 = (1 << 48) - 1;
-    pub const TRACED_FAULT: Option<(usize, u64)> = None;
 }
 
 pub use machine::{CODE_ADDRESS, SIGNAL_FRAME};
@@ -67,7 +64,7 @@ pub fn syscall(number: u32) -> Option<Syscall> {
 pub struct Saved(*const u64);
 
 impl Saved {
-    /// The context of a uprobe or a perf event begins with its `pt_regs`.
+    /// The context of a uprobe is its `pt_regs`.
     #[inline(always)]
     pub fn of_probe(context: *mut core::ffi::c_void) -> Self {
         Self(context.cast())
@@ -110,12 +107,6 @@ impl Saved {
     #[inline(always)]
     pub fn result(self) -> u64 {
         self.at(machine::RESULT)
-    }
-
-    /// Whether a fault with these registers has also passed the tracepoint for user mode.
-    #[inline(always)]
-    pub fn is_traced_fault(self) -> bool {
-        machine::TRACED_FAULT.is_some_and(|(index, bits)| self.at(index) & bits != 0)
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
-//! Page faults. The software event has them all, those that the kernel takes on a process's behalf
-//! too. But it is skipped on a CPU where some task was preempted inside a map operation, as memleak's
-//! own threads are; so where there is a tracepoint for faults in user mode, that takes those.
+//! Page faults, those that the kernel takes on a process's behalf too. The software event has them
+//! on every machine, but is skipped on a CPU where some task was preempted inside a map operation, as
+//! memleak's own threads are. So tracepoints are used where there are any.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
@@ -15,7 +15,7 @@ use crate::counters::count;
 use crate::mappings;
 use crate::maps::{IMAGES, PAGES, config, entry, shared};
 use crate::memory::{add, load};
-use crate::task::{now, traced};
+use crate::task::{Task, now, traced};
 use crate::thread::Thread;
 use crate::unwind::Start;
 
@@ -29,12 +29,19 @@ fn on_user_fault(context: RawTracePointContext) {
     record(context.arg(0));
 }
 
+/// `page_fault_kernel`, with the same arguments. The kernel's own addresses are negative.
+#[raw_tracepoint]
+fn on_kernel_fault(context: RawTracePointContext) {
+    let address: u64 = context.arg(0);
+    if address.cast_signed() > 0 && Task::current().resolves_faults() {
+        record(address);
+    }
+}
+
 #[perf_event]
 fn on_fault(context: PerfEventContext) {
-    if !Saved::of_probe(context.as_ptr()).is_traced_fault() {
-        // SAFETY: this is the context of a perf-event program.
-        record(unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr });
-    }
+    // SAFETY: this is the context of a perf-event program.
+    record(unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr });
 }
 
 #[inline(always)]

@@ -44,6 +44,13 @@ impl Task {
         field::<u32>(signal, config!(offsets.signal_live)) == 0
     }
 
+    /// False while the kernel only peeks at its memory, as the probes do, and brings no page in.
+    #[inline(always)]
+    pub fn resolves_faults(self) -> bool {
+        // Reading the count is such a peek itself, and raises it by one.
+        field::<u32>(self.0, config!(offsets.task_pagefault_disabled)) <= 1
+    }
+
     #[inline(always)]
     pub fn wait_status(self) -> u32 {
         field(self.0, config!(offsets.task_exit_code))

@@ -26,8 +26,8 @@ pub const VECTOR_SETS: [usize; 2] = [0x202, 2];
 pub const RETURN_PROBES_CALL_THE_KERNEL: bool = true;
 /// How the names of the kernel's functions for system calls begin.
 pub const SYSCALL_PREFIX: &str = "__x64_sys_";
-/// Whether there is a tracepoint for faults in user mode.
-pub const HAS_FAULT_TRACEPOINT: bool = true;
+/// Whether there are tracepoints for page faults.
+pub const HAS_FAULT_TRACEPOINTS: bool = true;
 
 // Functions to time probes on. Two with the same code may be merged, so each differs.
 

@@ -47,6 +47,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_thread_pid: field("task_struct", "thread_pid")?,
         task_signal: field("task_struct", "signal")?,
         task_exit_code: field("task_struct", "exit_code")?,
+        task_pagefault_disabled: field("task_struct", "pagefault_disabled")?,
         signal_live: field("signal_struct", "live")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,

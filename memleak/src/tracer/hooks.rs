@@ -8,7 +8,7 @@ use aya::Ebpf;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 
-use crate::machine::HAS_FAULT_TRACEPOINT;
+use crate::machine::HAS_FAULT_TRACEPOINTS;
 use crate::target::usage::field;
 
 /// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
@@ -21,6 +21,8 @@ pub const LIFE: Hooks = &[
 ];
 pub const SYSCALLS: Hooks =
     &[("on_syscall_entry", &["sys_enter"]), ("on_syscall_exit", &["sys_exit"])];
+const FAULTS: Hooks =
+    &[("on_user_fault", &["page_fault_user"]), ("on_kernel_fault", &["page_fault_kernel"])];
 pub const SLABS_AND_PAGES: Hooks = &[
     ("on_slab_free", &["kfree", "kmem_cache_free"]),
     ("on_page_free", &["mm_page_free"]),
@@ -44,8 +46,8 @@ pub fn attach(ebpf: &mut Ebpf, hooks: Hooks) -> Result<()> {
 }
 
 pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
-    if HAS_FAULT_TRACEPOINT {
-        attach(ebpf, &[("on_user_fault", &["page_fault_user"])])?;
+    if HAS_FAULT_TRACEPOINTS {
+        return attach(ebpf, FAULTS);
     }
     let program: &mut PerfEvent = find(ebpf, "on_fault")?.try_into()?;
     program.load().map_err(|error| refusal("on_fault", error))?;

@@ -117,7 +117,7 @@ fn config(settings: &Settings) -> Result<Config> {
         regions: settings.wants_regions().into(),
         verbose: settings.verbose.into(),
         empty_probes: settings.empty_probes.into(),
-        _pad: [0; 3],
+        _pad: [0; 7],
         offsets: btf::kernel_offsets()?,
     })
 }
