@@ -107,7 +107,18 @@ impl Process {
     /// Stops it, and waits until it has stopped. `Signal::CONT` lets it go on.
     #[track_caller]
     pub fn pause(&mut self) {
-        self.signal(Signal::STOP);
+        self.stop_with(Signal::STOP);
+    }
+
+    /// The same with Ctrl-Z, which it may catch to prepare.
+    #[track_caller]
+    pub fn suspend(&mut self) {
+        self.stop_with(Signal::TSTP);
+    }
+
+    #[track_caller]
+    fn stop_with(&mut self, signal: Signal) {
+        self.signal(signal);
         if poll(|| self.state_change(WaitIdOptions::STOPPED)).is_none() {
             self.fail("did not stop");
         }

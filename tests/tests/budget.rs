@@ -34,10 +34,6 @@ fn links(pid: u32) -> usize {
     infos.filter(|info| info.contains("link_type:\tu") || info.contains("link_type:\tperf")).count()
 }
 
-fn is_stopped(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT")
-}
-
 #[test]
 fn a_spike_in_a_quiet_service_is_exact() {
     let mut service = service();
@@ -141,8 +137,7 @@ fn ctrl_z_takes_the_probes_out_first() {
     let mut service = service();
     let mut memleak = Memleak::attach(service.pid(), &[]);
     let (pid, attached) = (memleak.pid(), links(memleak.pid()));
-    memleak.signal(Signal::TSTP);
-    eventually("memleak to stop", || is_stopped(pid).then_some(()));
+    memleak.suspend();
     assert!(links(pid) < attached, "{attached} links are still there");
     service.ask("spike 1000");
     memleak.signal(Signal::CONT);

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use memleak_tests::{Memleak, Program};
 
 use super::Bench;
+use super::load::cpu_seconds;
 use super::samples::figure;
-use super::servers::cpu_seconds;
 use super::table::{Goal, Table};
 
 pub fn run(bench: &Bench) -> Result<()> {

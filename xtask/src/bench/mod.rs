@@ -5,7 +5,9 @@
 
 mod attach;
 mod endurance;
+mod excess;
 mod finding;
+mod load;
 mod pairs;
 mod peers;
 mod regions;

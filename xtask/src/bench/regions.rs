@@ -4,16 +4,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use memleak_tests::{Memleak, Nginx, Program, Redis, Target};
+use memleak_tests::{Memleak, Program, Target};
 
-use super::samples::figure;
-use super::servers::{Served, cpu_seconds, redis_benchmark, wrk};
+use super::excess::{Excess, order};
+use super::load::{self, Server, cpu_seconds};
+use super::samples::{Samples, figure};
 use super::table::{Goal, Table};
 use super::{Bench, timed};
 use crate::debian;
 
 const VIEWS: &[&str] = &["--mode", "mmap,brk,faults"];
-const UNTRACED_AND_TRACED: [bool; 2] = [false, true];
 
 pub fn run(bench: &Bench) -> Result<()> {
     servers(bench)?;
@@ -22,29 +22,31 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 fn servers(bench: &Bench) -> Result<()> {
-    debian::install(&["wrk", "redis-tools"])?;
+    debian::install(load::PACKAGES)?;
     let mut table = Table::new(
         "The three region views on servers under load, in CPU µs a request",
-        &["Server", "Untraced", "Traced", "% more"],
+        &["Server", "Untraced", "Traced", "% more", "Target"],
     );
-    let mut row = |name: &str, pid: u32, load: &dyn Fn() -> Result<Served>| {
-        load()?;
-        let results = bench.alternate(&UNTRACED_AND_TRACED, |&traced| {
-            let _memleak = traced.then(|| Memleak::attach(pid, VIEWS));
-            let before = cpu_seconds(pid)?;
-            let requests = load()?.requests;
-            Ok([1e6 * (cpu_seconds(pid)? - before) / requests])
-        })?;
-        let [untraced, traced] = results.as_flattened() else { unreachable!() };
-        let more = Goal::AtMost(3.0).show(100.0 * (traced.over(untraced) - 1.0));
-        table.row(&[&name, untraced, traced, &more]);
-        anyhow::Ok(())
-    };
-    let seconds = bench.pick(2, 4);
-    let redis = Redis::start();
-    row("redis-server", redis.pid(), &|| redis_benchmark(redis.port, seconds * 100_000))?;
-    let nginx = Nginx::start(1, "");
-    row("nginx worker", nginx.workers()[0], &|| wrk(nginx.port, seconds))?;
+    for (name, server) in [("redis-server", Server::redis()), ("nginx worker", Server::nginx())] {
+        server.turn()?;
+        let (mut samples, mut excess) = (<[Samples; 2]>::default(), Excess::default());
+        let mut memleak = None;
+        for pair in 0..bench.pick(12, 40) {
+            let mut costs = [0.0; 2];
+            for traced in order(pair) {
+                if !traced {
+                    memleak.take().as_mut().map(Memleak::finish);
+                } else if memleak.is_none() {
+                    memleak = Some(Memleak::attach(server.pid(), VIEWS));
+                }
+                costs[usize::from(traced)] = server.turn()?.cpu_micros_a_request;
+            }
+            samples.iter_mut().zip(costs).for_each(|(samples, cost)| samples.push(cost));
+            excess.push(costs[0], costs[1]);
+        }
+        let verdict = Goal::AtMost(3.0).judge(excess.percent());
+        table.row(&[&name, &samples[0], &samples[1], &excess, &verdict]);
+    }
     table.print();
     Ok(())
 }
@@ -54,9 +56,10 @@ fn operations(bench: &Bench) -> Result<()> {
     let time = |target: &mut Target, command, count: u64| {
         target.ask(&format!("{command} {count}")) as f64 / count as f64
     };
-    let results = bench.alternate(&UNTRACED_AND_TRACED, |&traced| {
+    let variants: [Option<&[&str]>; 3] = [None, Some(&[]), Some(&["--syscall-hooks=tracepoints"])];
+    let results = bench.alternate(&variants, |flags| {
         let (mut target, mut bystander) = (program.start(), program.start());
-        let memleak = traced.then(|| Memleak::attach(target.pid(), VIEWS));
+        let memleak = flags.map(|flags| Memleak::attach(target.pid(), &[VIEWS, flags].concat()));
         let figures = [
             time(&mut bystander, "call", 2_000_000),
             time(&mut bystander, "touch", 50_000),
@@ -79,10 +82,12 @@ fn operations(bench: &Bench) -> Result<()> {
     ];
     let mut table = Table::new(
         "What the three region views add, in ns",
-        &["To", "Untraced", "While tracing", "Added"],
+        &["To", "Untraced", "While tracing", "Added", "Added through tracepoints"],
     );
-    for (name, (untraced, traced)) in names.iter().zip(results[0].iter().zip(&results[1])) {
-        table.row(&[name, untraced, traced, &figure(traced.median() - untraced.median())]);
+    for (row, name) in names.iter().enumerate() {
+        let [untraced, traced, fallback] = [0, 1, 2].map(|variant| &results[variant][row]);
+        let added = |samples: &Samples| figure(samples.median() - untraced.median());
+        table.row(&[name, untraced, traced, &added(traced), &added(fallback)]);
     }
     table.print();
     Ok(())

@@ -1,70 +1,106 @@
 //! What the default budget costs real servers under full load, and the rest of their host.
 
-use std::fs;
-use std::process::Command;
+use std::thread;
 
-use anyhow::{Context, Result};
-use memleak_tests::{Memleak, Nginx, Program, Redis, Target};
+use anyhow::Result;
+use memleak_tests::{Memleak, Program, Redis, Signal, Target};
 
-use super::samples::figure;
+use super::excess::{Excess, order};
+use super::load::{self, Server, cpu_seconds};
+use super::samples::Samples;
 use super::table::{Goal, Table};
-use super::{Bench, peers};
+use super::{Bench, peers, timed};
 use crate::debian;
-use crate::shell::Run;
 
 const CROWD: u32 = 500;
-const CONNECTIONS: &str = "32";
 
-#[derive(Clone, Copy)]
-enum Tracer {
-    None,
-    Memleak,
-    Bcc,
-    Heaptrack,
+/// CPU time for a request, its p99 and p99.9 latency, and a bystander's p99 and longest fork.
+type Figures = [f64; 5];
+
+#[derive(Default)]
+struct Row {
+    figures: [Samples; 5],
+    excess: Excess,
 }
 
-const TRACERS: [(&str, Tracer); 4] = [
-    ("none", Tracer::None),
-    ("memleak", Tracer::Memleak),
-    ("bcc memleak", Tracer::Bcc),
-    ("heaptrack", Tracer::Heaptrack),
-];
+impl Row {
+    fn add(&mut self, figures: Figures) {
+        self.figures.iter_mut().zip(figures).for_each(|(samples, figure)| samples.push(figure));
+    }
 
-/// What a load generator reports. Latencies are in milliseconds.
-pub struct Served {
-    pub requests: f64,
-    p99: f64,
-    p999: f64,
+    fn add_pair(&mut self, untraced: Figures, traced: Figures) {
+        self.add(traced);
+        self.excess.push(untraced[0], traced[0]);
+    }
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    debian::install(&["wrk", "redis-tools"])?;
+    debian::install(load::PACKAGES)?;
     let mut bystander = Program::new("bystander.c").start();
     bystander.ask(&format!("crowd {CROWD}"));
-    // Long enough to hold many bursts. The other tools cost the same at every moment.
-    let seconds = |tracer| match tracer {
-        Tracer::None | Tracer::Memleak => bench.pick(3, 5),
-        Tracer::Bcc | Tracer::Heaptrack => 2,
-    };
-    compare(bench, "redis-server under redis-benchmark", |tracer| {
-        // bcc cannot trace jemalloc, so for it redis runs on glibc's malloc.
-        let bcc = matches!(tracer, Tracer::Bcc);
-        let redis = if bcc { Redis::preloading("libc.so.6") } else { Redis::start() };
-        let requests = seconds(tracer) * if bcc { 10_000 } else { 100_000 };
-        measure(tracer, redis.pid(), &mut bystander, || redis_benchmark(redis.port, requests))
+    // bcc cannot trace jemalloc, so for it redis runs on glibc's malloc.
+    let for_bcc = || Server::Redis(Redis::preloading("libc.so.6"), 30_000);
+    compare(bench, "redis-server under redis-benchmark", Server::redis, for_bcc, &mut bystander)?;
+    compare(bench, "nginx under wrk", Server::nginx, Server::nginx, &mut bystander)?;
+    twins(bench)
+}
+
+/// Holds the budget against what the probes really take, displaced caches included. Two like servers
+/// share one CPU, so that any change in its speed hits both at once, and one of them is traced.
+fn twins(bench: &Bench) -> Result<()> {
+    let servers: [(_, fn() -> Server); 2] =
+        [("redis-server", Server::redis), ("nginx worker", Server::nginx)];
+    let results = bench.alternate(&servers, |(_, start)| {
+        let (traced, twin) = (start(), start());
+        let both = |seconds| {
+            let other = thread::spawn(twin.load(seconds));
+            anyhow::Ok((traced.load(seconds)()?, other.join().expect("a load failed")?))
+        };
+        let mut memleak = Memleak::attach(traced.pid(), &[]);
+        both(2)?;
+        let before = cpu_seconds(traced.pid())?;
+        let (turns, seconds) = timed(|| both(bench.pick(3, 6)));
+        let ((ours, others), cpu) = (turns?, cpu_seconds(traced.pid())? - before);
+        memleak.finish();
+        let added = cpu * (1.0 - others.cpu_micros_a_request / ours.cpu_micros_a_request);
+        Ok([100.0 * added / seconds])
     })?;
-    compare(bench, "nginx under wrk", |tracer| {
-        let nginx = Nginx::start(1, "");
-        measure(tracer, nginx.workers()[0], &mut bystander, || wrk(nginx.port, seconds(tracer)))
-    })
+    let mut table = Table::new(
+        "What a budget of 3% of a core takes, against an untraced twin",
+        &["Server", "% of a core"],
+    );
+    for ((name, _), [taken]) in servers.iter().zip(&results) {
+        table.row(&[name, taken]);
+    }
+    table.print();
+    Ok(())
 }
 
 fn compare(
     bench: &Bench,
     title: &str,
-    mut run: impl FnMut(Tracer) -> Result<[f64; 5]>,
+    start: fn() -> Server,
+    start_for_bcc: fn() -> Server,
+    bystander: &mut Target,
 ) -> Result<()> {
-    let results = bench.alternate(&TRACERS, |&(_, tracer)| run(tracer))?;
+    let [mut none, mut ours, mut bcc, mut heaptrack] = <[Row; 4]>::default();
+    for _ in 0..bench.rounds() {
+        for [untraced, traced] in memleak_pairs(&start(), bench.pick(4, 16), bystander)? {
+            none.add(untraced);
+            ours.add_pair(untraced, traced);
+        }
+        let attach_bcc = |pid| peers::bcc(pid, &[]);
+        let others: [(_, _, &dyn Fn(u32) -> _); 2] =
+            [(&mut bcc, start_for_bcc, &attach_bcc), (&mut heaptrack, start, &peers::heaptrack)];
+        for (row, start, attach) in others {
+            let server = start();
+            server.turn()?;
+            let untraced = turn(&server, bystander)?;
+            let _peer = attach(server.pid())?;
+            row.add_pair(untraced, turn(&server, bystander)?);
+        }
+    }
+
     let mut table = Table::new(
         &format!("{title}, beside {CROWD} other processes"),
         &[
@@ -77,82 +113,51 @@ fn compare(
             "longest",
         ],
     );
-    for ((name, tracer), [cpu, p99, p999, fork_p99, fork_most]) in TRACERS.iter().zip(&results) {
-        let more = 100.0 * (cpu.over(&results[0][0]) - 1.0);
-        let more = match tracer {
-            Tracer::None => String::new(),
-            Tracer::Memleak => Goal::AtMost(5.0).show(more),
-            Tracer::Bcc | Tracer::Heaptrack => figure(more),
-        };
-        table.row(&[name, cpu, &more, p99, p999, fork_p99, fork_most]);
+    let judged = format!("{} ({})", ours.excess, Goal::AtMost(5.0).judge(ours.excess.percent()));
+    for (name, row, more) in [
+        ("none", &none, String::new()),
+        ("memleak", &ours, judged),
+        ("bcc memleak", &bcc, bcc.excess.to_string()),
+        ("heaptrack", &heaptrack, heaptrack.excess.to_string()),
+    ] {
+        let [cpu, p99, p999, fork_p99, fork_most] = &row.figures;
+        table.row(&[&name, cpu, &more, p99, p999, fork_p99, fork_most]);
     }
     table.print();
     Ok(())
 }
 
-/// The tracer attaches to an idle server and then the load begins, which is memleak's dearest case:
-/// it traces the first calls in full. They are left out, as they would be from a longer run.
-fn measure(
-    tracer: Tracer,
-    pid: u32,
+/// Untraced and traced turns of one server. For the untraced ones memleak is suspended, which takes
+/// out every probe and earns it no credit.
+fn memleak_pairs(
+    server: &Server,
+    pairs: usize,
     bystander: &mut Target,
-    load: impl Fn() -> Result<Served>,
-) -> Result<[f64; 5]> {
-    let (_memleak, _peer) = match tracer {
-        Tracer::None => (None, None),
-        Tracer::Memleak => (Some(Memleak::attach(pid, &[])), None),
-        Tracer::Bcc => (None, Some(peers::bcc(pid, &[])?)),
-        Tracer::Heaptrack => (None, Some(peers::heaptrack(pid)?)),
+) -> Result<Vec<[Figures; 2]>> {
+    let mut memleak = Memleak::attach(server.pid(), &[]);
+    // It traces the first calls of a load in full. A longer run would not notice them.
+    server.turn()?;
+    server.turn()?;
+    let mut running = true;
+    let pair = |pair| {
+        let mut figures = [Figures::default(); 2];
+        for traced in order(pair) {
+            match (std::mem::replace(&mut running, traced), traced) {
+                (true, false) => memleak.suspend(),
+                (false, true) => memleak.signal(Signal::CONT),
+                _ => {}
+            }
+            figures[usize::from(traced)] = turn(server, bystander)?;
+        }
+        Ok(figures)
     };
-    if matches!(tracer, Tracer::None | Tracer::Memleak) {
-        load()?;
-    }
+    (0..pairs).map(pair).collect()
+}
+
+fn turn(server: &Server, bystander: &mut Target) -> Result<Figures> {
     bystander.send("forks");
-    let before = cpu_seconds(pid)?;
-    let served = load()?;
-    let cpu = cpu_seconds(pid)? - before;
+    let turn = server.turn()?;
     let longest_fork = bystander.ask("p99") as f64;
     let p99_fork = bystander.answer() as f64;
-    Ok([1e6 * cpu / served.requests, served.p99, served.p999, p99_fork / 1e3, longest_fork / 1e3])
-}
-
-/// Of the threads that the process has now.
-pub fn cpu_seconds(pid: u32) -> Result<f64> {
-    let tasks = procfs::process::Process::new(pid as i32)?.tasks()?;
-    Ok(tasks
-        .filter_map(|task| task.ok()?.schedstat().ok())
-        .map(|stat| stat.sum_exec_runtime as f64 / 1e9)
-        .sum())
-}
-
-pub fn redis_benchmark(port: u16, requests: u64) -> Result<Served> {
-    let output = Command::new("redis-benchmark")
-        .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-c", CONNECTIONS])
-        .args(["-t", "set", "-r", "10000", "-d", "64", "-n", &requests.to_string()])
-        .read()?;
-    // Such as "99.219% <= 0.807 milliseconds (cumulative count 99226)".
-    let percentile = |wanted: f64| {
-        let found = output.lines().find_map(|line| {
-            let (share, rest) = line.split_once("% <= ")?;
-            (share.parse::<f64>().ok()? >= wanted).then(|| rest.split(' ').next()?.parse().ok())?
-        });
-        found.with_context(|| format!("redis-benchmark gave no percentiles:\n{output}"))
-    };
-    Ok(Served { requests: requests as f64, p99: percentile(99.0)?, p999: percentile(99.9)? })
-}
-
-pub fn wrk(port: u16, seconds: u64) -> Result<Served> {
-    let script = tempfile::NamedTempFile::new()?;
-    let report = "print(run.requests, latency:percentile(99), latency:percentile(99.9))";
-    fs::write(&script, format!("function done(run, latency) {report} end"))?;
-    let output = Command::new("wrk")
-        .args(["-t", "1", "-c", CONNECTIONS, "-d", &seconds.to_string(), "-s"])
-        .arg(script.path())
-        .arg(format!("http://127.0.0.1:{port}/index.html"))
-        .read()?;
-    let figures = output.lines().last().unwrap_or_default().split_whitespace();
-    match figures.map(str::parse).collect::<Result<Vec<f64>, _>>().as_deref() {
-        Ok(&[requests, p99, p999]) => Ok(Served { requests, p99: p99 / 1e3, p999: p999 / 1e3 }),
-        _ => anyhow::bail!("wrk gave no figures:\n{output}"),
-    }
+    Ok([turn.cpu_micros_a_request, turn.p99, turn.p999, p99_fork / 1e3, longest_fork / 1e3])
 }
