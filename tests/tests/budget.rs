@@ -91,6 +91,22 @@ fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
     assert!((0.4..2.5).contains(&(rate / 100_000.0)), "{report}");
 }
 
+/// Its CPU time in a burst is all the probes', and so says nothing of how fast it runs outside.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_calls_of_a_service_that_only_allocates_are_counted_at_a_landmark() {
+    let mut service = service();
+    service.ask("serve 2 0 0");
+    let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "15%"]);
+    let before = service.ask("requests");
+    let allocations = |report: &Report| report.heap().sites().sum("allocated_count") as f64;
+    let report = memleak.report_until("a hundred leaks to be recorded", |report| {
+        allocations(report) * report.heap()["coverage"].as_f64().unwrap() > 100_000.0
+    });
+    let share = allocations(&report) / (service.ask("requests") - before) as f64;
+    assert!((0.6..1.6).contains(&share), "{share}\n{report}");
+}
+
 fn returns_to_every_call(link: &str) {
     let mut service = busy(service());
     let mut memleak =

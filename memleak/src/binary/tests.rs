@@ -10,7 +10,7 @@ fn refusal(file: File) -> anyhow::Error {
 
 #[test]
 fn the_mark_is_where_the_bias_says_in_each_mapped_file() {
-    let tid = NonZeroU32::new(std::process::id()).unwrap();
+    let tid = crate::target::process::own_pid();
     let memory = File::open("/proc/self/mem").unwrap();
     let mut checked = 0;
     for code in code::list(tid).unwrap() {

@@ -28,6 +28,8 @@ pub const RETURN_PROBES_CALL_THE_KERNEL: bool = false;
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
 /// Whether there are tracepoints for page faults.
 pub const HAS_FAULT_TRACEPOINTS: bool = false;
+/// Whether a debug register can count the runs of an instruction without stepping over it.
+pub const COUNTS_EXECUTIONS: bool = false;
 
 // Functions to time probes on. Two with the same code may be merged, so each differs.
 
@@ -44,4 +46,9 @@ pub extern "C" fn returning() {
 #[unsafe(naked)]
 pub extern "C" fn stepped() {
     naked_asm!("mov x9, x0", "ret")
+}
+
+#[unsafe(naked)]
+pub extern "C" fn unprobed() {
+    naked_asm!("nop", "nop", "ret")
 }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use memleak_common::stack::View;
 
 use super::Plan;
-use crate::analysis::estimate::Estimator;
+use crate::analysis::estimate::{Estimator, Exposure};
 use crate::analysis::{History, Level, SiteKey, net};
 use crate::snapshot::{Method, Usage};
 use crate::sync::lock;
-use crate::tracer::budget::{Governor, Status};
+use crate::tracer::budget::{Governor, Status, Survey};
 use crate::tracer::{Reading, Reclaimer, Stacks, Tracer};
 
 #[derive(Default)]
@@ -89,7 +89,17 @@ impl Books {
             self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
         }
         self.update_stacks(tracer)?;
+        if status.needs_landmark {
+            governor.find_landmark(&self.survey(status.exposure));
+        }
         Ok(reading)
+    }
+
+    fn survey(&self, Exposure { blind_seconds, blind_cpu, .. }: Exposure) -> Survey<'_> {
+        let levels = self.views.get(&View::Heap).into_iter().flat_map(|heap| &heap.levels);
+        let sites =
+            levels.filter_map(|(key, level)| Some((&*self.stacks.get(key.stack)?.frames, level)));
+        Survey { sites: sites.collect(), coverage: self.coverage, blind_seconds, blind_cpu }
     }
 
     fn block_levels(&mut self, reading: &Reading, status: Status) -> Vec<(SiteKey, Level)> {

@@ -16,6 +16,7 @@ use tokio::time::sleep_until;
 
 use super::{Running, wake};
 use crate::sync::lock;
+use crate::tracer::thread_cpu;
 
 /// Ticks come often at first, so that a short trace has a history too.
 const TICKS: std::ops::RangeInclusive<Duration> =
@@ -66,13 +67,13 @@ impl Drop for Workers {
 fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     let began = Instant::now();
     loop {
-        let before = cpu_time();
+        let before = thread_cpu();
         if let Err(error) = lock(&running.books).tick(&running.tracer, &running.governor, false) {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
         notice_end(running);
         let affordable =
-            ((cpu_time() - before) * TICK_SHARE).min(SLOWEST_TICK).min(began.elapsed() / 4);
+            ((thread_cpu() - before) * TICK_SHARE).min(SLOWEST_TICK).min(began.elapsed() / 4);
         let pause = (began.elapsed() / 20).clamp(*TICKS.start(), *TICKS.end()).max(affordable);
         // Uneven, so that no rhythm of the target's can beat against the ticks and look like a climb.
         if stopped.recv_timeout(pause.mul_f64(0.7 + 0.6 * fastrand::f64()))
@@ -81,10 +82,6 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
             return;
         }
     }
-}
-
-fn cpu_time() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Result<()> {

@@ -133,7 +133,7 @@ pub fn reopen(handle: &File) -> io::Result<File> {
 
 /// The vDSO as a file. Every 64-bit process has the same one, so this is a copy of our own.
 pub fn vdso() -> io::Result<File> {
-    let ours = NonZeroU32::new(std::process::id()).map(list).transpose()?.unwrap_or_default();
+    let ours = list(super::process::own_pid())?;
     let vdso =
         ours.into_iter().find(|code| code.origin == Origin::Vdso).ok_or(io::ErrorKind::NotFound)?;
     let mut image = vec![0; (vdso.addresses.end - vdso.addresses.start) as usize];

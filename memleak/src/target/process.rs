@@ -79,6 +79,17 @@ impl Process {
     }
 }
 
+/// memleak's own.
+pub fn own_pid() -> NonZeroU32 {
+    rustix::process::getpid().as_raw_nonzero().cast_unsigned()
+}
+
+/// Those that have exited too, until they are reaped.
+pub fn threads(pid: u32) -> std::io::Result<impl Iterator<Item = NonZeroU32>> {
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()))
+}
+
 pub fn stat(pid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }

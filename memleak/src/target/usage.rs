@@ -41,8 +41,7 @@ pub fn limit(pid: u32) -> Option<Limit> {
 /// has exited, only the others show the address space.
 pub fn through_live_thread<T>(pid: u32, read: impl Fn(&Path) -> Option<T>) -> Option<T> {
     read(Path::new(&format!("/proc/{pid}"))).or_else(|| {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
-        threads.flatten().find_map(|thread| read(&Path::new("/proc").join(thread.file_name())))
+        super::process::threads(pid).ok()?.find_map(|tid| read(Path::new(&format!("/proc/{tid}"))))
     })
 }
 

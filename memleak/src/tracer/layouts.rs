@@ -21,6 +21,14 @@ impl Layout {
             self.mappings.iter().find(|mapping| (mapping.start..mapping.end).contains(&address))?;
         Some(Frame::new(mapping.module, address.wrapping_sub(mapping.bias)))
     }
+
+    pub fn address_of(&self, frame: Frame) -> Option<u64> {
+        let mut own = self.mappings.iter().filter(|mapping| mapping.module == frame.module());
+        own.find_map(|mapping| {
+            let address = frame.offset().wrapping_add(mapping.bias);
+            (mapping.start..mapping.end).contains(&address).then_some(address)
+        })
+    }
 }
 
 pub struct Layouts {

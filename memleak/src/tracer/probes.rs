@@ -99,7 +99,7 @@ impl Probes {
     /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping
     /// until some link on the same offsets is closed. This opens one, on memleak itself, to close.
     pub fn clear_children(&mut self) -> Result<()> {
-        let tid = NonZeroU32::new(std::process::id()).context("memleak has no PID")?;
+        let tid = crate::target::process::own_pid();
         let mut done: Vec<&Arc<MappedFile>> = Vec::new();
         let mut links = Links::new();
         for process in

@@ -1,13 +1,15 @@
-//! The `bpf()` calls that aya does not offer, and perf-event uprobes as plain descriptors.
+//! The `bpf()` calls that aya does not offer, and perf events as plain descriptors.
 
 use std::ffi::CStr;
 use std::io;
+use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use aya_obj::Function;
 use aya_obj::generated::bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT};
 use aya_obj::generated::bpf_cmd::*;
 use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_TRACING};
+use aya_obj::generated::perf_type_id::PERF_TYPE_BREAKPOINT;
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, perf_event_attr};
 
 use super::btf::FunctionId;
@@ -255,7 +257,7 @@ pub fn link_function(program: BorrowedFd) -> io::Result<OwnedFd> {
 #[derive(Clone, Copy)]
 pub struct Placement<'a> {
     pub path: &'a CStr,
-    pub pid: std::num::NonZeroU32,
+    pub pid: NonZeroU32,
     pub on_return: bool,
 }
 
@@ -287,20 +289,64 @@ pub fn link_one(
     (offset, cookie): (u64, u64),
 ) -> io::Result<OwnedFd> {
     let source = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
-    // SAFETY: the struct holds only integers, and zero is each one's default.
-    let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
-    event.size = size_of::<perf_event_attr>() as u32;
-    event.type_ = source.trim().parse().map_err(io::Error::other)?;
+    let mut event = blank_event(source.trim().parse().map_err(io::Error::other)?);
     event.config = at.on_return.into();
     event.__bindgen_anon_3.uprobe_path = at.path.as_ptr() as u64;
     event.__bindgen_anon_4.probe_offset = offset;
+    // SAFETY: the one address is of a C string.
+    let event = unsafe { open_event(&event, at.pid) }?;
+
+    let mut attr = blank();
+    attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attr.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd().cast_unsigned();
+    attr.link_create.attach_type = BPF_PERF_EVENT as u32;
+    attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    // SAFETY: the request holds no address.
+    unsafe { bpf_fd(BPF_LINK_CREATE, &mut attr) }
+}
+
+/// A counter, switched off, of how often a thread and its future threads run the instruction at
+/// `address`. It is one of the processor's debug registers, so no code is changed.
+pub fn count_executions(tid: NonZeroU32, address: u64) -> io::Result<OwnedFd> {
+    const ON_EXECUTION: u32 = 4;
+    let mut event = blank_event(PERF_TYPE_BREAKPOINT as u32);
+    event.bp_type = ON_EXECUTION;
+    event.__bindgen_anon_3.bp_addr = address;
+    event.__bindgen_anon_4.bp_len = size_of::<usize>() as u64;
+    event.set_disabled(1);
+    event.set_exclude_kernel(1);
+    event.set_exclude_hv(1);
+    event.set_inherit(1);
+    event.set_inherit_thread(1);
+    event.set_remove_on_exec(1);
+    // SAFETY: the kernel only compares the address, and never follows it.
+    unsafe { open_event(&event, tid) }
+}
+
+pub fn switch_event(event: BorrowedFd, on: bool) {
+    const ENABLE: libc::Ioctl = 0x2400;
+    const DISABLE: libc::Ioctl = 0x2401;
+    // SAFETY: neither request reads or writes memory. They fail only on what is not a perf event.
+    unsafe { libc::ioctl(event.as_raw_fd(), if on { ENABLE } else { DISABLE }, 0) };
+}
+
+fn blank_event(kind: u32) -> perf_event_attr {
+    // SAFETY: the struct holds only integers, and zero is each one's default.
+    let blank: perf_event_attr = unsafe { std::mem::zeroed() };
+    perf_event_attr { type_: kind, size: size_of::<perf_event_attr>() as u32, ..blank }
+}
+
+/// # Safety
+///
+/// Every address in `event` that the kernel reads from must be valid.
+unsafe fn open_event(event: &perf_event_attr, tid: NonZeroU32) -> io::Result<OwnedFd> {
     const CLOSE_ON_EXEC: libc::c_ulong = 8;
-    // SAFETY: `event` is valid for its size and points only to a C string.
+    // SAFETY: `event` is valid for its size, and the caller vouches for what it points to.
     let fd = unsafe {
         libc::syscall(
             libc::SYS_perf_event_open,
-            &raw const event,
-            at.pid.get(),
+            &raw const *event,
+            tid.get(),
             -1,
             -1,
             CLOSE_ON_EXEC,
@@ -310,13 +356,5 @@ pub fn link_one(
         return Err(io::Error::last_os_error());
     }
     // SAFETY: nothing else owns a descriptor that was just made.
-    let event = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
-
-    let mut attr = blank();
-    attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
-    attr.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd().cast_unsigned();
-    attr.link_create.attach_type = BPF_PERF_EVENT as u32;
-    attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
-    // SAFETY: the request holds no address.
-    unsafe { bpf_fd(BPF_LINK_CREATE, &mut attr) }
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }

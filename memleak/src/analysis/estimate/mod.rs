@@ -23,6 +23,7 @@ use self::balance::Balance;
 pub use self::exposure::Exposure;
 use self::parts::Part;
 use self::scaled::Scaled;
+pub use self::scaled::poisson;
 use self::survivors::{Gain, Survivors};
 use super::{Estimate, Level, SiteKey};
 use crate::tracer::Reading;

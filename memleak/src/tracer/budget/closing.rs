@@ -8,9 +8,8 @@ use std::os::fd::AsRawFd;
 use std::thread::{Builder, JoinHandle};
 use std::time::Instant;
 
-use rustix::time::{ClockId, clock_gettime};
-
 use crate::tracer::linker::{self, Links};
+use crate::tracer::thread_cpu;
 
 #[derive(Default)]
 pub struct Closing {
@@ -34,7 +33,7 @@ impl Closing {
                 let _ = Builder::new().spawn_scoped(scope, || linker::close(links));
                 let before = thread_cpu();
                 drop(timed);
-                (thread_cpu() - before) * count
+                (thread_cpu() - before).as_secs_f64() * count
             });
             cpu + if lingers { trap_rate * began.elapsed().as_secs_f64() } else { 0.0 }
         });
@@ -60,9 +59,4 @@ impl Closing {
 fn is_perf_event(link: &impl AsRawFd) -> bool {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", link.as_raw_fd()));
     info.is_ok_and(|info| info.contains("link_type:\tperf"))
-}
-
-pub fn thread_cpu() -> f64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

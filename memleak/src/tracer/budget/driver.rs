@@ -10,16 +10,16 @@ use anyhow::Result;
 use memleak_common::control::{Control, Sampling, Watch};
 use memleak_common::stack::View;
 
-use super::Shared;
-use super::closing::{Closing, thread_cpu};
+use super::closing::Closing;
 use super::gauge::{Look, Requests};
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
 use super::stop::JobControl;
+use super::{Shared, Status};
 use crate::snapshot::Method;
 use crate::sync::lock;
-use crate::tracer::{linker, slots};
+use crate::tracer::{linker, slots, thread_cpu};
 
 /// A probe that is hit more often than this in a second is taken out between bursts. The others
 /// cost less to leave in, switched off, than to move.
@@ -40,6 +40,8 @@ pub struct Driver<'a> {
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
     closing: Closing,
+    /// The landmark has been counting since the start of the last span before a burst.
+    counting: bool,
     /// Held from the start of a burst until it has been drained.
     burst: Option<MutexGuard<'a, ()>>,
 }
@@ -61,6 +63,7 @@ impl<'a> Driver<'a> {
             last: look,
             busy: BTreeSet::new(),
             closing: Closing::default(),
+            counting: false,
             burst: None,
         };
         driver.set(Watch::All);
@@ -82,7 +85,7 @@ impl<'a> Driver<'a> {
     }
 
     fn wait(&self) -> Duration {
-        self.job.stay_awake(self.policy.phase() != Phase::Rest);
+        self.job.stay_awake(self.policy.phase() != Phase::Rest || self.counting);
         Duration::from_secs_f64(self.policy.wait())
     }
 
@@ -96,12 +99,18 @@ impl<'a> Driver<'a> {
             self.meter.disturbed(span);
         } else {
             self.meter.observe(phase, span);
+            if self.counting && phase == Phase::Rest {
+                self.meter.counted(span);
+            }
         }
         if self.closing.is_done() {
             self.finish_closing();
         }
         self.policy.observe(span);
         let next = self.policy.phase();
+        if next != Phase::Burst {
+            self.stop_counting();
+        }
         if discriminant(&next) == discriminant(&phase) {
             self.adjust(next)?;
         } else {
@@ -115,7 +124,24 @@ impl<'a> Driver<'a> {
                 self.suspend()?;
             }
         }
+        if self.policy.leads_in() {
+            self.start_counting();
+        }
         Ok(())
+    }
+
+    fn start_counting(&mut self) {
+        let landmark = lock(&self.shared.landmark).clone();
+        if let Some(landmark) = landmark.filter(|_| self.meter.needs_landmark()) {
+            lock(&self.shared.gauge).count(landmark.clone());
+            self.job.stay_awake(true);
+            self.counting = landmark.start(self.meter.cores.max(1.0));
+        }
+    }
+
+    fn stop_counting(&mut self) {
+        self.counting = false;
+        lock(&self.shared.gauge).stop_counting();
     }
 
     fn span(&mut self) -> Result<Span> {
@@ -207,7 +233,7 @@ impl<'a> Driver<'a> {
         self.job.stay_awake(true);
         let before = thread_cpu();
         self.place_probes(next);
-        let (cpu, span) = (thread_cpu() - before, self.span()?);
+        let (cpu, span) = ((thread_cpu() - before).as_secs_f64(), self.span()?);
         if matches!(next, Phase::Trace { .. } | Phase::Burst) {
             self.begin_epoch(next);
         }
@@ -237,7 +263,11 @@ impl<'a> Driver<'a> {
     fn coarsen(&self, method: Method) -> Method {
         let mut status = lock(&self.shared.status);
         let before = status.method;
-        (status.method, status.exposure) = (before.max(method), self.meter.exposure());
+        *status = Status {
+            method: before.max(method),
+            exposure: self.meter.exposure(),
+            needs_landmark: self.meter.needs_landmark(),
+        };
         before
     }
 
@@ -259,6 +289,7 @@ impl<'a> Driver<'a> {
     fn take_all_out(&mut self) {
         self.coarsen(Method::Bursts);
         self.set(Watch::Off);
+        self.stop_counting();
         self.finish_closing();
         let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
         linker::close(links);

@@ -1,5 +1,6 @@
 //! Turns the kernel's counters into spans of known cost, and into the choices that depend on them.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -7,6 +8,7 @@ use memleak_common::control::Sampling;
 use memleak_common::counters::Counters;
 
 use super::clocks::Clocks;
+use super::landmark::Landmark;
 use super::prices::{Calibration, Prices};
 use super::span::Span;
 use crate::analysis::estimate::ratio;
@@ -20,6 +22,8 @@ pub struct Gauge {
     /// A call that is not recorded is spared its return probe too.
     declines_returns: bool,
     pub last: Look,
+    /// The landmark while it counts, and its passes at the last look.
+    counting: Option<(Arc<Landmark>, u64)>,
     total: Span,
     /// The part of `total` that has not been taken as a span.
     untaken: Span,
@@ -36,6 +40,7 @@ impl Gauge {
             clocks,
             declines_returns,
             last,
+            counting: None,
             total: Span::default(),
             untaken: Span::default(),
         })
@@ -43,7 +48,12 @@ impl Gauge {
 
     fn advance(&mut self, tracer: &Tracer) -> Result<()> {
         let look = Look::take(tracer, &mut self.clocks)?;
-        let span = look.since(&self.last, self.calibration.prices, self.declines_returns);
+        let mut span = look.since(&self.last, self.calibration.prices, self.declines_returns);
+        if let Some((landmark, seen)) = &mut self.counting {
+            let before = std::mem::replace(seen, landmark.passes());
+            span.passes = seen.saturating_sub(before) as f64;
+            span.cost += span.passes * landmark.price;
+        }
         self.total += span;
         self.untaken += span;
         self.last = look;
@@ -54,6 +64,19 @@ impl Gauge {
     pub fn take_span(&mut self, tracer: &Tracer) -> Result<Span> {
         self.advance(tracer)?;
         Ok(std::mem::take(&mut self.untaken))
+    }
+
+    /// From now on spans include the passes of `landmark`, which the caller starts.
+    pub fn count(&mut self, landmark: Arc<Landmark>) {
+        let seen = landmark.passes();
+        self.counting = Some((landmark, seen));
+    }
+
+    /// Passes since the last look are not charged.
+    pub fn stop_counting(&mut self) {
+        if let Some((landmark, _)) = self.counting.take() {
+            landmark.switch(false);
+        }
     }
 
     /// Adds CPU time that memleak spent on moving probes.
@@ -98,6 +121,7 @@ impl Look {
             allocations,
             frees,
             walks,
+            passes: 0.0,
             cost: (allocations + frees) * prices.hit
                 + rise(|c| c.stepped_hits) * prices.step
                 + returns * prices.on_return

@@ -3,8 +3,9 @@
 //! The clock cannot tell: inside a burst a busy target runs slower than outside. So the unseen work
 //! is measured in the target's CPU time, and turned into calls by its *pace*, the calls that it makes
 //! in a CPU second when left alone. The pace is read off the drains, where a single cheap probe
-//! disturbs the target least.
+//! disturbs the target least. If even that drowns the target's own work, [`Passes`] tell it.
 
+use super::passes::Passes;
 use super::policy::Phase;
 use super::span::Span;
 use crate::analysis::Estimate;
@@ -26,6 +27,18 @@ struct Pool {
     undisturbed_cpu: f64,
 }
 
+impl Pool {
+    /// What the target did of its own, against what the probes did.
+    fn own_work(self) -> f64 {
+        ratio((self.total.cpu - self.total.cost).max(0.0), self.total.cost)
+    }
+
+    /// Whether the target paid for the probes out of time in which it would have slept.
+    fn had_time_to_spare(self) -> bool {
+        self.total.cpu > 1.5 * self.undisturbed_cpu
+    }
+}
+
 #[derive(Default)]
 pub struct Meter {
     continuous: Span,
@@ -34,11 +47,14 @@ pub struct Meter {
     /// The last span of each drain but the current one, and of that.
     drain_ends: (Span, Span),
     burst_count: f64,
-    /// The calls of the burst that is under way or being drained, and of a usual one.
-    burst_calls: Option<f64>,
+    /// The burst that is under way or being drained, and the calls of a usual one.
+    burst: Option<Span>,
     usual_calls: f64,
     /// The cores that the target used just before that burst.
-    cores: f64,
+    pub cores: f64,
+    /// The landmark's passes in a CPU second just before that burst, if they were counted.
+    pass_rate: Option<f64>,
+    passes: Passes,
     blind_seconds: f64,
     blind_cpu: f64,
     /// The part of `blind_cpu` that no burst stands for yet.
@@ -62,6 +78,12 @@ impl Meter {
         self.miss(span.seconds, self.cores * span.seconds);
     }
 
+    /// Says that the landmark counted throughout the `span` of rest that was last observed, and
+    /// will through a burst that follows it.
+    pub fn counted(&mut self, span: Span) {
+        self.pass_rate = (span.cpu > 2.0 * span.cost).then(|| span.passes / (span.cpu - span.cost));
+    }
+
     pub fn observe(&mut self, phase: Phase, span: Span) {
         let undisturbed_cpu = self.cores * span.seconds;
         let pool = |pool: &mut Pool| {
@@ -75,17 +97,17 @@ impl Meter {
             }
             Phase::Burst => {
                 pool(&mut self.bursts);
-                *self.burst_calls.get_or_insert(0.0) += span.calls();
+                *self.burst.get_or_insert_default() += span;
             }
             Phase::Drain => {
-                if self.burst_calls.is_some() {
+                if self.burst.is_some() {
                     pool(&mut self.drains);
                     self.drain_ends.1 = span;
                 }
                 self.miss(span.seconds, undisturbed_cpu);
             }
             Phase::Rest => {
-                self.cores = ratio(span.cpu, span.seconds);
+                (self.cores, self.pass_rate) = (ratio(span.cpu, span.seconds), None);
                 self.miss(span.seconds, span.cpu);
             }
         }
@@ -99,7 +121,8 @@ impl Meter {
 
     /// Lets the burst that has just been drained stand for the work since the one before.
     fn end_burst(&mut self) {
-        let Some(calls) = self.burst_calls.take() else { return };
+        let Some(burst) = self.burst.take() else { return };
+        let calls = burst.calls();
         self.burst_count += 1.0;
         self.drain_ends.0 += std::mem::take(&mut self.drain_ends.1);
         self.usual_calls += (calls - self.usual_calls) / self.burst_count.min(8.0);
@@ -107,6 +130,9 @@ impl Meter {
         let taken = self.pending_cpu * ratio(calls, self.usual_calls).min(1.0);
         self.pending_cpu -= taken;
         self.represented_cpu += taken;
+        if let Some(rate) = self.pass_rate.take() {
+            self.passes.add(taken, rate, burst.passes, calls);
+        }
     }
 
     pub fn exposure(&self) -> Exposure {
@@ -126,16 +152,40 @@ impl Meter {
         }
     }
 
+    /// Whether the target is short of CPU time and does less of its own than the probes add. Only
+    /// then is a landmark worth having: counting makes each of its sleeps dearer, by an unknown sum.
+    pub fn needs_landmark(&self) -> bool {
+        let pool = self.telling_pool();
+        self.burst_count > 0.0 && pool.own_work() < 1.0 && !pool.had_time_to_spare()
+    }
+
+    /// If the target hardly frees, or the drains were disturbed, only the bursts can tell the pace.
+    fn drains_tell(&self) -> bool {
+        let (bursts, drains) = (self.bursts.total, self.drains.total);
+        bursts.frees > 0.05 * bursts.calls() && drains.seconds >= 0.05 * bursts.seconds
+    }
+
+    fn telling_pool(&self) -> Pool {
+        if self.drains_tell() { self.drains } else { self.bursts }
+    }
+
     /// The pace, and [`Exposure::trust`].
     fn pace(&self) -> (Estimate, f64) {
-        let (bursts, drains) = (self.bursts, self.drains);
-        let calls = bursts.total.calls();
         if self.burst_count == 0.0 {
             return (Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu)), 1.0);
         }
-        // If the target hardly frees, or the drains were disturbed, only the bursts can tell.
-        if bursts.total.frees <= 0.05 * calls || drains.total.seconds < 0.05 * bursts.total.seconds
-        {
+        let counted = self.passes.pace().filter(|_| 2.0 * self.passes.cpu > self.represented_cpu);
+        let (Estimate { value, low, high }, trust) =
+            counted.map_or_else(|| self.timed_pace(), |pace| (pace, 1.0));
+        // The bursts are a sample of the target's moments.
+        let chance = 1.0 + 0.5 / self.burst_count.sqrt();
+        (Estimate { value, low: low / chance, high: high * chance }, trust)
+    }
+
+    fn timed_pace(&self) -> (Estimate, f64) {
+        let (bursts, drains) = (self.bursts, self.drains);
+        let calls = bursts.total.calls();
+        if !self.drains_tell() {
             return self.pace_in(bursts, calls, ratio(calls, bursts.undisturbed_cpu));
         }
         let drained = drains.total.frees * calls / bursts.total.frees;
@@ -158,10 +208,8 @@ impl Meter {
         let grain = CLOCK_GRAIN * self.burst_count.sqrt();
         let mut low = net_of(CHEAPER * cost - grain).max(kept_up);
         let mut high = net_of(DEARER * cost + grain).max(low);
-        // What the target did of its own, against what the probes did.
-        let own = ratio(cpu - cost, cost);
-        let (value, trust) = if own < 1.0 && cpu > 1.5 * pool.undisturbed_cpu {
-            // It had time to spare, and paid for the probes out of that.
+        let own = pool.own_work();
+        let (value, trust) = if own < 1.0 && pool.had_time_to_spare() {
             low = kept_up;
             if self.catches_up() {
                 high = high.min(2.0 * low);
@@ -170,8 +218,6 @@ impl Meter {
         } else {
             (net_of(cost.min(0.95 * cpu)).clamp(low, high), (5.0 * (own - 0.2)).clamp(0.0, 1.0))
         };
-        // The bursts are a sample of the target's moments.
-        let chance = 1.0 + 0.5 / self.burst_count.sqrt();
-        (Estimate { value, low: low / chance, high: high * chance }, trust)
+        (Estimate { value, low, high }, trust)
     }
 }

@@ -4,11 +4,14 @@ mod clocks;
 mod closing;
 mod driver;
 mod gauge;
+mod landmark;
 mod meter;
+mod passes;
 mod policy;
 #[cfg(test)]
 mod policy_tests;
 mod prices;
+mod scout;
 mod span;
 mod stop;
 
@@ -21,6 +24,9 @@ use memleak_common::stack::View;
 
 use self::driver::Driver;
 use self::gauge::Gauge;
+use self::landmark::Landmark;
+use self::scout::Scout;
+pub use self::scout::Survey;
 use super::Tracer;
 use crate::analysis::estimate::Exposure;
 use crate::snapshot::{Cost, Method};
@@ -44,7 +50,7 @@ impl Budget {
     fn first_status(self) -> Status {
         let method =
             if self.sampling == Sampling::EveryCall { Method::EveryCall } else { Method::Sampled };
-        Status { method, exposure: Exposure::default() }
+        Status { method, exposure: Exposure::default(), needs_landmark: false }
     }
 }
 
@@ -54,6 +60,8 @@ pub struct Status {
     /// The coarsest so far.
     pub method: Method,
     pub exposure: Exposure,
+    /// Whether [`Governor::find_landmark`] would improve the exposure.
+    pub needs_landmark: bool,
 }
 
 /// Switches the probes on and, if there is a budget, keeps them within it until it is dropped.
@@ -69,6 +77,9 @@ struct Shared {
     between_bursts: Mutex<()>,
     status: Mutex<Status>,
     gauge: Mutex<Gauge>,
+    scout: Mutex<Scout>,
+    /// The scout's last find, apart so that a burst does not wait for the next.
+    landmark: Mutex<Option<Arc<Landmark>>>,
     tracer: Arc<Tracer>,
 }
 
@@ -82,6 +93,8 @@ impl Governor {
                 between_bursts: Mutex::default(),
                 status: Mutex::new(budget.first_status()),
                 gauge: Mutex::new(Gauge::start(&tracer)?),
+                scout: Mutex::default(),
+                landmark: Mutex::default(),
                 tracer: tracer.clone(),
             }));
         }
@@ -111,6 +124,14 @@ impl Governor {
         let Some(shared) = &self.shared else { return (read(), self.budget.first_status()) };
         let _no_burst = lock(&shared.between_bursts);
         (read(), *lock(&shared.status))
+    }
+
+    /// Picks the place in the target's code whose passes are counted from now on.
+    pub fn find_landmark(&self, survey: &Survey) {
+        if let Some(shared) = &self.shared {
+            let landmark = lock(&shared.scout).find(&shared.tracer, survey);
+            *lock(&shared.landmark) = landmark;
+        }
     }
 
     /// What the heap probes have cost so far.

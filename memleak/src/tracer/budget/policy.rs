@@ -110,6 +110,11 @@ impl Policy {
         }
     }
 
+    /// Whether the next span is meant to be the last before a burst.
+    pub fn leads_in(&self) -> bool {
+        self.phase == Phase::Rest && self.rest.ending
+    }
+
     /// The CPU seconds that the probes took in each second, when they were last fully on.
     pub fn tracing_rate(&self) -> f64 {
         ratio(self.traced.cost, self.traced.seconds)
@@ -139,8 +144,13 @@ impl Policy {
             Phase::Trace { share } => self.watch(span, share),
             Phase::Burst if self.is_over(self.quota(), LONGEST_BURST) => self.end_burst(),
             Phase::Drain if self.is_over(self.quota() / 2.0, LONGEST_DRAIN) => self.begin_rest(),
-            // A late charge for moving probes can put the end off again.
-            Phase::Rest if self.rest.ending && self.rest_left() <= LEAD_IN => self.end_rest(),
+            // A late charge for moving probes can put the end off again. The counting of passes
+            // cannot, or it would do so every time.
+            Phase::Rest
+                if self.rest.ending && (span.passes > 0.0 || self.rest_left() <= LEAD_IN) =>
+            {
+                self.end_rest();
+            }
             Phase::Rest => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
             Phase::Burst | Phase::Drain => {}
         }

@@ -2,13 +2,14 @@
 //!
 //! It varies tenfold with the processor, its mitigations and the hypervisor, so no table would do.
 
-use std::num::NonZeroU32;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::machine::{emulated, returning, stepped};
+use super::landmark::Landmark;
+use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
+use crate::target::process::own_pid;
 use crate::tracer::features;
 use crate::tracer::linker::{self, Links};
 use crate::tracer::sys::{self, LinkKind, Placement};
@@ -39,7 +40,7 @@ impl Calibration {
         let kind =
             if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
         let program = features::idle_program(kind)?;
-        let pid = NonZeroU32::new(std::process::id()).context("this process has no PID")?;
+        let pid = own_pid();
         let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
             let at = Placement { path: c"/proc/self/exe", pid, on_return };
             let site = (file_offset(function as usize as u64)?, 0);
@@ -78,6 +79,18 @@ impl Drop for Calibration {
         let links = std::mem::take(&mut self.links);
         let _ = std::thread::Builder::new().spawn(|| linker::close(links));
     }
+}
+
+/// The seconds that it takes to count a pass of a [`Landmark`].
+pub fn of_pass() -> Result<f64> {
+    ensure!(COUNTS_EXECUTIONS, "memleak does not use this processor's debug registers");
+    let tid = rustix::thread::gettid().as_raw_nonzero().cast_unsigned();
+    let place = (tid, unprobed as extern "C" fn() as usize as u64);
+    let landmark = Landmark::open([place].into_iter(), 0.0)?;
+    landmark.switch(true);
+    let price = seconds_per_call(unprobed);
+    ensure!(landmark.passes() > 0, "the debug registers do not work");
+    Ok(price)
 }
 
 /// The median of several batches, since any one may be interrupted.

@@ -15,6 +15,8 @@ pub struct Span {
     pub frees: f64,
     /// Allocations that were recorded.
     pub walks: f64,
+    /// Of the landmark, if they were being counted.
+    pub passes: f64,
     /// CPU time taken by the probes and by moving them.
     pub cost: f64,
     /// The part of `cost` that sampling can avoid.
@@ -44,6 +46,7 @@ impl Span {
             allocations: with(self.allocations, other.allocations),
             frees: with(self.frees, other.frees),
             walks: with(self.walks, other.walks),
+            passes: with(self.passes, other.passes),
             cost: with(self.cost, other.cost),
             walk_cost: with(self.walk_cost, other.walk_cost),
         };

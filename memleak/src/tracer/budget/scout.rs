@@ -1,0 +1,135 @@
+//! Chooses the [`Landmark`]: a return address from a stack that allocates, the likeliest leak's if
+//! that will do. A wrong address does no harm, as the processor only compares it.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use anyhow::Result;
+use memleak_common::stack::{Frame, ModuleId};
+use rustc_hash::FxHashSet;
+
+use super::landmark::Landmark;
+use super::prices;
+use crate::analysis::Level;
+use crate::analysis::estimate::ratio;
+use crate::sync::lock;
+use crate::target::process;
+use crate::tracer::Tracer;
+
+/// The share of the target's time that counting a site's passes may be expected to take.
+const DEAREST: f64 = 0.15;
+/// Bursts must record a site at least this often in a second.
+const RAREST: f64 = 0.3;
+
+/// What is known of the sites, and the totals that they are measured against.
+pub struct Survey<'a> {
+    /// Each with its frames, innermost first.
+    pub sites: Vec<(&'a [Frame], &'a Level)>,
+    pub coverage: f64,
+    pub blind_seconds: f64,
+    pub blind_cpu: f64,
+}
+
+#[derive(Default)]
+pub struct Scout {
+    price: Option<f64>,
+    /// This machine cannot count passes.
+    failed: bool,
+    current: Option<(Frame, Arc<Landmark>)>,
+    useless: FxHashSet<Frame>,
+}
+
+impl Scout {
+    /// The best landmark as things stand.
+    pub fn find(&mut self, tracer: &Tracer, survey: &Survey) -> Option<Arc<Landmark>> {
+        if !self.failed
+            && let Err(error) = self.update(tracer, survey)
+        {
+            log::debug!("the target's pace cannot be counted: {error:#}");
+            (self.failed, self.current) = (true, None);
+        }
+        self.current.as_ref().map(|(_, landmark)| landmark.clone())
+    }
+
+    fn update(&mut self, tracer: &Tracer, survey: &Survey) -> Result<()> {
+        let price = match self.price {
+            Some(price) => price,
+            None => *self.price.insert(prices::of_pass()?),
+        };
+        if let Some((frame, _)) = self.current.take_if(|(_, landmark)| landmark.is_useless()) {
+            self.useless.insert(frame);
+        }
+        if let Some(frame) = choose(survey, price, &self.useless)
+            && self.current.as_ref().is_none_or(|(current, _)| *current != frame)
+        {
+            log::debug!("counting the passes of {frame:x?}");
+            let landmark = Landmark::open(places(tracer, frame).into_iter(), price)?;
+            self.current = Some((frame, Arc::new(landmark)));
+        }
+        Ok(())
+    }
+}
+
+fn choose(survey: &Survey, price: f64, useless: &FxHashSet<Frame>) -> Option<Frame> {
+    let (busy, mut others): (Vec<_>, Vec<_>) = survey
+        .sites
+        .iter()
+        .partition(|(_, level)| price * ratio(level.allocated_count, survey.blind_cpu) > DEAREST);
+    // Such as those in a wrapper of malloc, which a rare site shares with the busy ones.
+    let busy: FxHashSet<Frame> = busy.iter().flat_map(|&&(frames, _)| frames).copied().collect();
+    others.retain(|&&(_, level)| {
+        level.allocated_count * survey.coverage >= RAREST * survey.blind_seconds
+    });
+    others.sort_by(|(_, a), (_, b)| {
+        let by_growth = b.net_bytes.value.total_cmp(&a.net_bytes.value);
+        by_growth.then(b.allocated_count.total_cmp(&a.allocated_count))
+    });
+    others.iter().flat_map(|&&(frames, _)| frames).copied().find(|frame| {
+        frame.module() != ModuleId::UNKNOWN && !busy.contains(frame) && !useless.contains(frame)
+    })
+}
+
+/// Every traced thread, with the address that `frame` returns to in its process.
+fn places(tracer: &Tracer, frame: Frame) -> Vec<(NonZeroU32, u64)> {
+    let addresses: Vec<_> = lock(&tracer.follower)
+        .running()
+        .filter_map(|traced| {
+            Some((traced.pid, traced.described.layout.as_ref()?.address_of(frame)?))
+        })
+        .collect();
+    // A frame names the last byte of its call.
+    let threads = |(pid, address): (u32, u64)| {
+        process::threads(pid).into_iter().flatten().map(move |tid| (tid, address + 1))
+    };
+    addresses.into_iter().flat_map(threads).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Estimate;
+
+    #[test]
+    fn the_likeliest_leak_is_chosen_at_its_first_frame_that_is_rare() {
+        let frame = |offset| Frame::new(ModuleId(1), offset);
+        let [wrapper, churn, leak, caller, timer, steady, main] = [1, 2, 3, 4, 5, 6, 7].map(frame);
+        let level = |allocated_count, net| Level {
+            allocated_count,
+            net_bytes: Estimate::exact(net),
+            ..Level::default()
+        };
+        let sites = [
+            (vec![wrapper, churn, main], level(2e7, 9e6)),
+            (vec![wrapper, timer, main], level(500.0, 8e6)),
+            (vec![wrapper, steady, main], level(1e5, 0.0)),
+            (vec![wrapper, leak, caller, main], level(2e4, 2e6)),
+        ];
+        let sites = sites.iter().map(|(frames, level)| (&frames[..], level)).collect();
+        let survey = Survey { sites, coverage: 1e-3, blind_seconds: 10.0, blind_cpu: 10.0 };
+        let mut useless = FxHashSet::default();
+        let chosen = std::iter::from_fn(|| {
+            choose(&survey, 5e-6, &useless).inspect(|&frame| _ = useless.insert(frame))
+        });
+        assert_eq!(chosen.collect::<Vec<_>>(), [leak, caller, steady]);
+    }
+}
