@@ -9,7 +9,7 @@ use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip};
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::ProgramArray;
 use aya_ebpf::programs::ProbeContext;
-use memleak_common::control::{Control, Watch};
+use memleak_common::control::{Control, Sampling, Watch};
 use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
 use memleak_common::process::{Image, Process};
@@ -79,7 +79,9 @@ fn avoid_private_stack(context: &ProbeContext) {
 #[inline(always)]
 fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
     if config!(empty_probes) != 0 {
-        return cookie.return_probe();
+        // Under sampling nearly every return is declined.
+        let every_call = control().is_some_and(|control| control.sampling == Sampling::EveryCall);
+        return every_call && cookie.return_probe();
     }
     count_hit(cookie, returned);
     if cookie.only_if().is_some_and(|test| !test.holds(Saved::of_probe(context.as_ptr()).flags())) {

@@ -89,9 +89,7 @@ impl Books {
             self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
         }
         self.update_stacks(tracer)?;
-        if status.needs_landmark {
-            governor.find_landmark(&self.survey(status.exposure));
-        }
+        governor.find_landmark(status.needs_landmark.then(|| self.survey(status.exposure)));
         Ok(reading)
     }
 

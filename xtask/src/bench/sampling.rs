@@ -3,20 +3,26 @@
 use anyhow::Result;
 use memleak_tests::{Memleak, Program};
 
+use super::samples::figure;
 use super::table::{Goal, Table};
 use super::{Bench, peers};
 
 pub fn run(bench: &Bench) -> Result<()> {
     let program = Program::new("pairs.c");
-    let results = bench.alternate(&[true, false], |&bcc| {
+    let variants: [Option<&[&str]>; 3] = [None, Some(&[]), Some(&["--empty-probes"])];
+    let results = bench.alternate(&variants, |flags| {
         let mut target = program.start();
-        let _bcc = bcc.then(|| peers::bcc(target.pid(), &["-s", "100"])).transpose()?;
-        let _ours =
-            (!bcc).then(|| Memleak::attach(target.pid(), &["--max-overhead", "off", "-s", "100"]));
+        let _bcc = flags.is_none().then(|| peers::bcc(target.pid(), &["-s", "100"])).transpose()?;
+        let _ours = flags.map(|flags| {
+            Memleak::attach(
+                target.pid(),
+                &[&["--max-overhead", "off", "-s", "100"], flags].concat(),
+            )
+        });
         let pairs = bench.pick(50_000, 100_000);
         Ok([target.ask(&format!("pairs {pairs}")) as f64 / f64::from(pairs)])
     })?;
-    let [bcc, ours] = results.as_flattened() else { unreachable!() };
+    let [bcc, ours, empty] = results.as_flattened() else { unreachable!() };
     let runs = bench.pick(20, 100);
     let covered = (0..runs).filter(|&seed| interval_covers_the_truth(seed)).count();
 
@@ -24,6 +30,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     table.row(&[&"a pair under bcc's `-s 100`, ns", bcc, &""]);
     let cheaper = format!("times less: {}", Goal::AtLeast(7.0).show(bcc.over(ours)));
     table.row(&[&"a pair under memleak's `-s 100`, ns", ours, &cheaper]);
+    let floor = format!("times less: {}", figure(bcc.over(empty)));
+    table.row(&[&"a pair under empty probes that decline the return, ns", empty, &floor]);
     let honest = Goal::AtLeast(0.9 * runs as f64).judge(covered as f64);
     table.row(&[&format!("95% intervals that cover the truth, of {runs}"), &covered, &honest]);
     table.print();

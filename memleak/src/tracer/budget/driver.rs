@@ -108,13 +108,13 @@ impl<'a> Driver<'a> {
         }
         self.policy.observe(span);
         let next = self.policy.phase();
-        if next != Phase::Burst {
-            self.stop_counting();
-        }
         if discriminant(&next) == discriminant(&phase) {
             self.adjust(next)?;
         } else {
             self.switch(next)?;
+        }
+        if next != Phase::Burst {
+            self.stop_counting();
         }
         self.publish();
         if matches!(next, Phase::Trace { .. } | Phase::Rest) {
@@ -132,7 +132,7 @@ impl<'a> Driver<'a> {
 
     fn start_counting(&mut self) {
         let landmark = lock(&self.shared.landmark).clone();
-        if let Some(landmark) = landmark.filter(|_| self.meter.needs_landmark()) {
+        if let Some(landmark) = landmark {
             lock(&self.shared.gauge).count(landmark.clone());
             self.job.stay_awake(true);
             self.counting = landmark.start(self.meter.cores.max(1.0));
@@ -266,7 +266,7 @@ impl<'a> Driver<'a> {
         *status = Status {
             method: before.max(method),
             exposure: self.meter.exposure(),
-            needs_landmark: self.meter.needs_landmark(),
+            needs_landmark: method == Method::Bursts && self.meter.needs_landmark(),
         };
         before
     }

@@ -126,8 +126,9 @@ impl Governor {
         (read(), *lock(&shared.status))
     }
 
-    /// Picks the place in the target's code whose passes are counted from now on.
-    pub fn find_landmark(&self, survey: &Survey) {
+    /// Picks the place in the target's code whose passes are counted from now on; none without a
+    /// `survey`.
+    pub fn find_landmark(&self, survey: Option<Survey>) {
         if let Some(shared) = &self.shared {
             let landmark = lock(&shared.scout).find(&shared.tracer, survey);
             *lock(&shared.landmark) = landmark;

@@ -41,9 +41,14 @@ pub struct Scout {
 
 impl Scout {
     /// The best landmark as things stand.
-    pub fn find(&mut self, tracer: &Tracer, survey: &Survey) -> Option<Arc<Landmark>> {
+    pub fn find(&mut self, tracer: &Tracer, survey: Option<Survey>) -> Option<Arc<Landmark>> {
+        let Some(survey) = survey else {
+            // The load has changed, and what is too busy with it.
+            (self.current, self.useless) = Default::default();
+            return None;
+        };
         if !self.failed
-            && let Err(error) = self.update(tracer, survey)
+            && let Err(error) = self.update(tracer, &survey)
         {
             log::debug!("the target's pace cannot be counted: {error:#}");
             (self.failed, self.current) = (true, None);
