@@ -126,11 +126,15 @@ fn trace(
     let sites = report.heap().sites();
     let rank = sites.iter().position(|site| site.names().contains(&function));
     let figure = |name: &str| rank.and_then(|rank| sites[rank][name].as_f64()).unwrap_or(0.0);
-    Outcome {
+    let outcome = Outcome {
         calls_per_second: 2.0 * requests,
         first_and_growing: rank == Some(0) && sites[0]["verdict"] == "growing",
         accuracy: figure("bytes_per_second") / truth,
         covered: (figure("bytes_per_second_low")..=figure("bytes_per_second_high"))
             .contains(&truth),
-    }
+    };
+    let verdict = rank.and_then(|rank| sites[rank]["verdict"].as_str()).unwrap_or("not seen");
+    let place = rank.map_or(0, |rank| rank + 1);
+    eprintln!("place {place}, {verdict}, {:.2} of the true rate", outcome.accuracy);
+    outcome
 }

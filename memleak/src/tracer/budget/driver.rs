@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::mem::discriminant;
-use std::sync::MutexGuard;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, MutexGuard, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,6 +12,7 @@ use memleak_common::stack::View;
 
 use super::closing::Closing;
 use super::gauge::{Look, Requests};
+use super::landmark::Landmark;
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
@@ -40,7 +41,8 @@ pub struct Driver<'a> {
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
     closing: Closing,
-    /// The landmark has been counting since the start of the last span before a burst.
+    /// The last one used, and whether it has been counting since the start of a burst's lead-in.
+    landmark: Weak<Landmark>,
     counting: bool,
     /// Held from the start of a burst until it has been drained.
     burst: Option<MutexGuard<'a, ()>>,
@@ -63,6 +65,7 @@ impl<'a> Driver<'a> {
             last: look,
             busy: BTreeSet::new(),
             closing: Closing::default(),
+            landmark: Weak::new(),
             counting: false,
             burst: None,
         };
@@ -132,11 +135,16 @@ impl<'a> Driver<'a> {
 
     fn start_counting(&mut self) {
         let landmark = lock(&self.shared.landmark).clone();
-        if let Some(landmark) = landmark {
-            lock(&self.shared.gauge).count(landmark.clone());
-            self.job.stay_awake(true);
-            self.counting = landmark.start(self.meter.cores.max(1.0));
+        let Some(landmark) = landmark else { return };
+        if !std::ptr::eq(self.landmark.as_ptr(), &*landmark) {
+            self.landmark = Arc::downgrade(&landmark);
+            self.meter.passes.change_landmark();
+        } else if self.meter.passes.follows_the_clock() {
+            return landmark.reject();
         }
+        lock(&self.shared.gauge).count(landmark.clone());
+        self.job.stay_awake(true);
+        self.counting = landmark.start(self.meter.cores.max(1.0));
     }
 
     fn stop_counting(&mut self) {

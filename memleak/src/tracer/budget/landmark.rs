@@ -26,7 +26,7 @@ pub struct Landmark {
     /// The seconds that it takes to count a pass.
     pub price: f64,
     starts: AtomicU32,
-    too_busy: AtomicBool,
+    rejected: AtomicBool,
 }
 
 impl Landmark {
@@ -37,12 +37,12 @@ impl Landmark {
             .map(|(tid, address)| sys::count_executions(tid, address))
             .filter(|opened| !matches!(opened, Err(e) if e.raw_os_error() == Some(libc::ESRCH)))
             .collect::<io::Result<_>>()?;
-        Ok(Self { counters, price, starts: 0.into(), too_busy: false.into() })
+        Ok(Self { counters, price, starts: 0.into(), rejected: false.into() })
     }
 
     /// Starts to count in a target that uses `cores`, and says whether that can go on.
     pub fn start(&self, cores: f64) -> bool {
-        if self.too_busy.load(Relaxed) {
+        if self.rejected.load(Relaxed) {
             return false;
         }
         self.starts.fetch_add(1, Relaxed);
@@ -53,7 +53,7 @@ impl Landmark {
         let affordable = cost <= DEAREST * cores * began.elapsed().as_secs_f64();
         if !affordable {
             self.switch(false);
-            self.too_busy.store(true, Relaxed);
+            self.reject();
         }
         affordable
     }
@@ -71,8 +71,12 @@ impl Landmark {
         self.counters.iter().map(read).sum()
     }
 
-    /// Whether it has turned out to be passed too often, or not at all.
+    pub fn reject(&self) {
+        self.rejected.store(true, Relaxed);
+    }
+
+    /// Whether it has been rejected, or is never passed.
     pub fn is_useless(&self) -> bool {
-        self.too_busy.load(Relaxed) || self.starts.load(Relaxed) > PATIENCE && self.passes() == 0
+        self.rejected.load(Relaxed) || self.starts.load(Relaxed) > PATIENCE && self.passes() == 0
     }
 }

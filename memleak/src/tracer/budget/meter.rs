@@ -50,11 +50,11 @@ pub struct Meter {
     /// The burst that is under way or being drained, and the calls of a usual one.
     burst: Option<Span>,
     usual_calls: f64,
-    /// The cores that the target used just before that burst.
+    /// The cores that the target used in the span before that burst.
     pub cores: f64,
-    /// The landmark's passes in a CPU second just before that burst, if they were counted.
-    pass_rate: Option<f64>,
-    passes: Passes,
+    /// That span, if the landmark was counting.
+    lead_in: Option<Span>,
+    pub passes: Passes,
     blind_seconds: f64,
     blind_cpu: f64,
     /// The part of `blind_cpu` that no burst stands for yet.
@@ -81,7 +81,7 @@ impl Meter {
     /// Says that the landmark counted throughout the `span` of rest that was last observed, and
     /// will through a burst that follows it.
     pub fn counted(&mut self, span: Span) {
-        self.pass_rate = (span.cpu > 2.0 * span.cost).then(|| span.passes / (span.cpu - span.cost));
+        self.lead_in = Some(span);
     }
 
     pub fn observe(&mut self, phase: Phase, span: Span) {
@@ -107,7 +107,7 @@ impl Meter {
                 self.miss(span.seconds, undisturbed_cpu);
             }
             Phase::Rest => {
-                (self.cores, self.pass_rate) = (ratio(span.cpu, span.seconds), None);
+                (self.cores, self.lead_in) = (ratio(span.cpu, span.seconds), None);
                 self.miss(span.seconds, span.cpu);
             }
         }
@@ -130,8 +130,8 @@ impl Meter {
         let taken = self.pending_cpu * ratio(calls, self.usual_calls).min(1.0);
         self.pending_cpu -= taken;
         self.represented_cpu += taken;
-        if let Some(rate) = self.pass_rate.take() {
-            self.passes.add(taken, rate, burst.passes, calls);
+        if let Some(lead_in) = self.lead_in.take() {
+            self.passes.add(taken, lead_in, burst);
         }
     }
 
@@ -174,9 +174,12 @@ impl Meter {
         if self.burst_count == 0.0 {
             return (Estimate::exact(ratio(self.continuous.calls(), self.continuous.cpu)), 1.0);
         }
-        let counted = self.passes.pace().filter(|_| 2.0 * self.passes.cpu > self.represented_cpu);
-        let (Estimate { value, low, high }, trust) =
-            counted.map_or_else(|| self.timed_pace(), |pace| (pace, 1.0));
+        let (timed, trust) = self.timed_pace();
+        let (Estimate { value, low, high }, trust) = match self.passes.pace(self.represented_cpu) {
+            // Bursts may slow other threads more than the landmark's.
+            Some(counted) => (Estimate { high: counted.high.max(timed.value), ..counted }, 1.0),
+            None => (timed, trust),
+        };
         // The bursts are a sample of the target's moments.
         let chance = 1.0 + 0.5 / self.burst_count.sqrt();
         (Estimate { value, low: low / chance, high: high * chance }, trust)

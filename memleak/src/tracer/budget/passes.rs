@@ -1,40 +1,87 @@
 //! The target's pace, from the passes of a [landmark](super::landmark).
 //!
 //! Just before a burst they are counted against CPU time, and in the burst against calls. Together
-//! that gives calls in a CPU second. The landmark may differ from burst to burst.
+//! that gives calls in a CPU second, provided that a burst slows the passes as it does the calls.
 
+use super::span::Span;
 use crate::analysis::Estimate;
 use crate::analysis::estimate::{poisson, ratio};
 
 /// With fewer passes than this in bursts, chance is worse than any other way of telling.
 const FEWEST: f64 = 8.0;
 
-/// Sums over bursts, each weighted by the CPU time that it stands for. Those are the weights that a
-/// site's blocks get, so if the landmark is a leaking site, its luck in the bursts cancels out.
+/// Over bursts, each weighted by the CPU time that it stands for. Those are the weights that a site's
+/// blocks get, so if the landmark is a leaking site, its luck in the bursts cancels out.
 #[derive(Clone, Copy, Default)]
-pub struct Passes {
-    pub cpu: f64,
+struct Sums {
+    cpu: f64,
     per_cpu_second: f64,
     per_call: f64,
     per_call_variance: f64,
 }
 
+impl Sums {
+    fn and(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu + other.cpu,
+            per_cpu_second: self.per_cpu_second + other.per_cpu_second,
+            per_call: self.per_call + other.per_call,
+            per_call_variance: self.per_call_variance + other.per_call_variance,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Passes {
+    earlier_landmarks: Sums,
+    current: Sums,
+    /// The current one's passes in bursts, and how many there would be if bursts did not slow it.
+    seen: f64,
+    unslowed: f64,
+}
+
 impl Passes {
-    /// Takes in a burst that stands for `cpu`, and saw `passes` among `calls`.
-    pub fn add(&mut self, cpu: f64, per_cpu_second: f64, passes: f64, calls: f64) {
-        let weight = ratio(cpu, calls);
-        self.cpu += cpu;
-        self.per_cpu_second += cpu * per_cpu_second;
-        self.per_call += weight * passes;
-        self.per_call_variance += weight * weight * passes;
+    /// Takes in a `burst` that stands for `cpu`, and the span before it.
+    pub fn add(&mut self, cpu: f64, lead_in: Span, burst: Span) {
+        if lead_in.cpu <= 2.0 * lead_in.cost {
+            return;
+        }
+        let weight = ratio(cpu, burst.calls());
+        self.current = self.current.and(Sums {
+            cpu,
+            per_cpu_second: cpu * lead_in.passes / (lead_in.cpu - lead_in.cost),
+            per_call: weight * burst.passes,
+            per_call_variance: weight * weight * burst.passes,
+        });
+        self.seen += burst.passes;
+        self.unslowed += burst.seconds * ratio(lead_in.passes, lead_in.seconds);
     }
 
-    pub fn pace(&self) -> Option<Estimate> {
+    pub fn change_landmark(&mut self) {
+        *self = Self { earlier_landmarks: self.sums(), ..Self::default() };
+    }
+
+    /// Whether the current landmark is passed by the clock, as a timer's is, and so tells nothing.
+    pub fn follows_the_clock(&self) -> bool {
+        self.seen >= FEWEST && !self.is_slowed()
+    }
+
+    fn is_slowed(&self) -> bool {
+        self.seen <= self.unslowed / 2.0
+    }
+
+    fn sums(&self) -> Sums {
+        self.earlier_landmarks.and(if self.is_slowed() { self.current } else { Sums::default() })
+    }
+
+    /// `None` unless the bursts that were counted stand for most of `represented_cpu`.
+    pub fn pace(&self, represented_cpu: f64) -> Option<Estimate> {
+        let Sums { cpu, per_cpu_second, per_call, per_call_variance } = self.sums();
         // As many passes of equal weight would be as uncertain.
-        let count = ratio(self.per_call.powi(2), self.per_call_variance);
-        let (value, (fewest, most)) = (self.per_cpu_second / self.per_call, poisson(count));
+        let count = ratio(per_call * per_call, per_call_variance);
+        let (value, (fewest, most)) = (per_cpu_second / per_call, poisson(count));
         let pace = Estimate { value, low: value * count / most, high: value * count / fewest };
-        (count >= FEWEST && value > 0.0).then_some(pace)
+        (count >= FEWEST && 2.0 * cpu > represented_cpu).then_some(pace)
     }
 }
 
@@ -44,25 +91,46 @@ mod tests {
 
     const PACE: f64 = 4e6;
 
+    /// A lead-in and a burst of a target that bursts slow twentyfold.
+    fn round(per_second: f64, burst_calls: f64, burst_passes: f64) -> [Span; 2] {
+        let span = |seconds, passes| Span { seconds, cpu: seconds, passes, ..Span::default() };
+        let burst = span(20.0 * burst_calls / PACE, burst_passes);
+        [span(0.04, 0.04 * per_second), Span { allocations: burst_calls, ..burst }]
+    }
+
     #[test]
     fn the_interval_covers_the_pace_and_the_landmarks_own_total_is_right() {
         let mut covered = 0;
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
             let one_in = random.u32(100..2000);
-            let (mut sums, mut scaled, mut truth) = (Passes::default(), 0.0, 0.0);
-            assert!(sums.pace().is_none());
+            let (mut passes, mut scaled, mut all_cpu) = (Passes::default(), 0.0, 0.0);
             for _ in 0..40 {
                 let (cpu, calls) = (0.2 + random.f64(), random.u32(1000..3000));
-                let passes = (0..calls).filter(|_| random.u32(..one_in) == 0).count() as f64;
-                sums.add(cpu, PACE / f64::from(one_in), passes, calls.into());
-                scaled += passes * cpu / f64::from(calls);
-                truth += cpu * PACE / f64::from(one_in);
+                let seen = (0..calls).filter(|_| random.u32(..one_in) == 0).count() as f64;
+                let [lead_in, burst] = round(PACE / f64::from(one_in), calls.into(), seen);
+                passes.add(cpu, lead_in, burst);
+                scaled += seen * cpu / f64::from(calls);
+                all_cpu += cpu;
             }
-            let pace = sums.pace().expect("enough passes");
+            let pace = passes.pace(all_cpu).expect("enough passes");
             covered += u32::from((pace.low..pace.high).contains(&PACE));
+            let truth = all_cpu * PACE / f64::from(one_in);
             assert!((scaled * pace.value / truth - 1.0).abs() < 1e-9, "seed {seed}");
+            assert!(passes.pace(3.0 * all_cpu).is_none() && !passes.follows_the_clock());
         }
         assert!(covered >= 90, "{covered} of 100");
+    }
+
+    #[test]
+    fn a_timers_passes_are_left_out() {
+        let mut passes = Passes::default();
+        for (burst_passes, timer) in [(20.0, true), (1.0, false), (20.0, true)] {
+            passes.change_landmark();
+            let [lead_in, burst] = round(2000.0, 2000.0, burst_passes);
+            (0..10).for_each(|_| passes.add(1.0, lead_in, burst));
+            assert_eq!(passes.follows_the_clock(), timer);
+        }
+        assert!((passes.pace(10.0).expect("a pace").value / PACE - 1.0).abs() < 1e-9);
     }
 }
