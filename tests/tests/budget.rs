@@ -107,6 +107,25 @@ fn the_calls_of_a_service_that_only_allocates_are_counted_at_a_landmark() {
     assert!((0.6..1.6).contains(&share), "{share}\n{report}");
 }
 
+/// Bursts slow the rest down a hundredfold, and the timer not at all.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_timer_that_is_counted_at_a_landmark_is_not_scaled_up_with_the_rest() {
+    let mut service = service();
+    service.ask("serve 1 0 0");
+    service.ask("timer");
+    let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "10%"]);
+    let before = service.ask("ticks");
+    memleak.report_until("the timer's true count", |report| {
+        let sites = report.heap().sites();
+        let records =
+            sites.sum("allocated_count") as f64 * report.heap()["coverage"].as_f64().unwrap();
+        let stated = report.heap().through("tick").sum("allocated_count") as f64;
+        records > 50_000.0
+            && (0.5..2.0).contains(&(stated / (service.ask("ticks") - before) as f64))
+    });
+}
+
 fn returns_to_every_call(link: &str) {
     let mut service = busy(service());
     let mut memleak =

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use memleak_common::stack::View;
+use memleak_common::stack::{Frame, View};
 
 use super::Plan;
 use crate::analysis::estimate::{Estimator, Exposure};
@@ -70,7 +70,7 @@ impl Books {
             Reading::take(&tracer.kernel, self.began.elapsed().as_secs_f64(), anonymous)
         });
         let reading = reading?;
-        let mut blocks = self.block_levels(&reading, status);
+        let mut blocks = self.block_levels(&reading, status, &governor.timers());
         lock(&tracer.regions).refresh(thorough);
         for view in tracer.views() {
             let books = self.views.entry(view).or_default();
@@ -93,18 +93,26 @@ impl Books {
         Ok(reading)
     }
 
-    fn survey(&self, Exposure { blind_seconds, blind_cpu, .. }: Exposure) -> Survey<'_> {
+    fn survey(&self, exposure: Exposure) -> Survey<'_> {
         let levels = self.views.get(&View::Heap).into_iter().flat_map(|heap| &heap.levels);
         let sites =
             levels.filter_map(|(key, level)| Some((&*self.stacks.get(key.stack)?.frames, level)));
-        Survey { sites: sites.collect(), coverage: self.coverage, blind_seconds, blind_cpu }
+        Survey { sites: sites.collect(), coverage: self.coverage, exposure }
     }
 
-    fn block_levels(&mut self, reading: &Reading, status: Status) -> Vec<(SiteKey, Level)> {
+    fn block_levels(
+        &mut self,
+        reading: &Reading,
+        status: Status,
+        timers: &[Frame],
+    ) -> Vec<(SiteKey, Level)> {
         self.method = status.method;
         if let Some(estimator) = &mut self.estimator {
             estimator.update(reading, status.exposure);
             if status.method != Method::EveryCall {
+                if !timers.is_empty() {
+                    estimator.timers = self.stacks.through(timers).collect();
+                }
                 let estimates = estimator.estimates();
                 self.coverage = estimates.coverage;
                 if let Some(heap) = self.views.get_mut(&View::Heap) {

@@ -16,6 +16,7 @@ mod tests;
 
 use memleak_common::class::SizeClass;
 use memleak_common::ledger::TallyKey;
+use memleak_common::stack::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::anonymous::Anonymous;
@@ -45,8 +46,10 @@ pub struct Estimator {
     /// Frees whose class never became known.
     unclassed: (f64, Scaled),
     exposure: Exposure,
-    /// The pace of the last estimates.
-    last_pace: f64,
+    /// Each site's pace in the last estimates.
+    last_paces: FxHashMap<StackId, f64>,
+    /// The sites that are known to run by the clock, and so are not slowed by a burst.
+    pub timers: FxHashSet<StackId>,
     anonymous: Option<Anonymous>,
 }
 
@@ -94,7 +97,6 @@ impl Estimator {
     pub fn estimates(&mut self) -> Estimates {
         let pace = self.pace();
         let revisions = self.revisions(pace);
-        self.last_pace = pace;
         let least = self.parts(self.exposure.clock_pace, self.exposure.pace.high);
         let best = self.parts(pace, pace);
         let most = self.parts(self.exposure.pace.high, self.exposure.pace.low);
@@ -119,8 +121,9 @@ impl Estimator {
             let value = regrown * ratio(best.stock.likely, best.stock.possible);
             add(&mut level.net_bytes, Estimate { value, low: 0.0, high: regrown });
             level.count += alive.value;
-            level.allocated_count += survivors.allocated(pace);
-            level.allocated_bytes += survivors.allocated(pace) * survivors.allocated_size();
+            let allocated = survivors.allocated(self.pace_of(best.key, pace));
+            level.allocated_count += allocated;
+            level.allocated_bytes += allocated * survivors.allocated_size();
             records += survivors.records();
             stand_for += survivors.allocated(0.0);
         }
@@ -132,12 +135,23 @@ impl Estimator {
         }
     }
 
-    fn revisions(&self, pace: f64) -> Vec<(SiteKey, f64)> {
+    /// The pace that stands for what a site did unseen, if the target's is `pace`.
+    fn pace_of(&self, key: TallyKey, pace: f64) -> f64 {
+        if self.timers.contains(&key.stack) { self.exposure.clock_pace } else { pace }
+    }
+
+    fn revisions(&mut self, pace: f64) -> Vec<(SiteKey, f64)> {
+        let paces: FxHashMap<_, _> =
+            self.survivors.keys().map(|&key| (key.stack, self.pace_of(key, pace))).collect();
+        let last_paces = std::mem::replace(&mut self.last_paces, paces);
         let mut sites = FxHashMap::<SiteKey, [f64; 2]>::default();
-        for (&key, survivors) in self.survivors.iter().filter(|_| self.last_pace > 0.0) {
+        for (&key, survivors) in &self.survivors {
+            let Some(&last) = last_paces.get(&key.stack).filter(|&&last| last > 0.0) else {
+                continue;
+            };
             let [then, now] = sites.entry(site_of(key)).or_default();
-            *then += survivors.kept(self.last_pace);
-            *now += survivors.kept(pace);
+            *then += survivors.kept(last);
+            *now += survivors.kept(self.last_paces[&key.stack]);
         }
         let revised = sites.into_iter().filter(|(_, [then, now])| then != now);
         revised.map(|(site, [then, now])| (site, now / then)).collect()

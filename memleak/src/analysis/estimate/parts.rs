@@ -62,7 +62,8 @@ impl Estimator {
                 let by_peers =
                     ratio(poisson(in_class.found - own.found).0, in_class.among - own.among);
                 let notice = self.exposure.watch_chance(notice_pace).max(by_peers / 2.0);
-                survivors.stock(Scale { pace, notice }, by_site[&key.stack])
+                survivors
+                    .stock(Scale { pace: self.pace_of(*key, pace), notice }, by_site[&key.stack])
             };
             let stocks: Vec<_> = members.iter().map(stock).collect();
             let new =

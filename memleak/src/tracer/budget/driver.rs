@@ -12,7 +12,7 @@ use memleak_common::stack::View;
 
 use super::closing::Closing;
 use super::gauge::{Look, Requests};
-use super::landmark::Landmark;
+use super::landmark::{Flaw, Landmark};
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
@@ -140,7 +140,7 @@ impl<'a> Driver<'a> {
             self.landmark = Arc::downgrade(&landmark);
             self.meter.passes.change_landmark();
         } else if self.meter.passes.follows_the_clock() {
-            return landmark.reject();
+            return landmark.reject(Flaw::FollowsTheClock);
         }
         lock(&self.shared.gauge).count(landmark.clone());
         self.job.stay_awake(true);

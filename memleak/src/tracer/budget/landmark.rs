@@ -6,8 +6,9 @@
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use crate::tracer::sys;
@@ -16,17 +17,25 @@ use crate::tracer::sys;
 const MOST_THREADS: usize = 256;
 /// Each time, counting goes on only if it has taken at most this share of the target's time after
 /// the first moment.
-const DEAREST: f64 = 0.3;
+const DEAREST: f64 = 0.2;
 const FIRST_MOMENT: Duration = Duration::from_millis(2);
 /// A place that is not passed in this many bursts is given up.
 const PATIENCE: u32 = 4;
+
+/// Why a landmark cannot tell the pace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    TooBusy,
+    NeverPassed,
+    FollowsTheClock,
+}
 
 pub struct Landmark {
     counters: Vec<OwnedFd>,
     /// The seconds that it takes to count a pass.
     pub price: f64,
     starts: AtomicU32,
-    rejected: AtomicBool,
+    flaw: OnceLock<Flaw>,
 }
 
 impl Landmark {
@@ -37,12 +46,12 @@ impl Landmark {
             .map(|(tid, address)| sys::count_executions(tid, address))
             .filter(|opened| !matches!(opened, Err(e) if e.raw_os_error() == Some(libc::ESRCH)))
             .collect::<io::Result<_>>()?;
-        Ok(Self { counters, price, starts: 0.into(), rejected: false.into() })
+        Ok(Self { counters, price, starts: 0.into(), flaw: OnceLock::new() })
     }
 
     /// Starts to count in a target that uses `cores`, and says whether that can go on.
     pub fn start(&self, cores: f64) -> bool {
-        if self.rejected.load(Relaxed) {
+        if self.flaw.get().is_some() {
             return false;
         }
         self.starts.fetch_add(1, Relaxed);
@@ -53,7 +62,7 @@ impl Landmark {
         let affordable = cost <= DEAREST * cores * began.elapsed().as_secs_f64();
         if !affordable {
             self.switch(false);
-            self.reject();
+            self.reject(Flaw::TooBusy);
         }
         affordable
     }
@@ -71,12 +80,12 @@ impl Landmark {
         self.counters.iter().map(read).sum()
     }
 
-    pub fn reject(&self) {
-        self.rejected.store(true, Relaxed);
+    pub fn reject(&self, flaw: Flaw) {
+        self.flaw.get_or_init(|| flaw);
     }
 
-    /// Whether it has been rejected, or is never passed.
-    pub fn is_useless(&self) -> bool {
-        self.rejected.load(Relaxed) || self.starts.load(Relaxed) > PATIENCE && self.passes() == 0
+    pub fn flaw(&self) -> Option<Flaw> {
+        let never_passed = || self.starts.load(Relaxed) > PATIENCE && self.passes() == 0;
+        self.flaw.get().copied().or_else(|| never_passed().then_some(Flaw::NeverPassed))
     }
 }

@@ -20,7 +20,7 @@ use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Context, Result};
 use memleak_common::control::{Control, Sampling, Watch};
-use memleak_common::stack::View;
+use memleak_common::stack::{Frame, View};
 
 use self::driver::Driver;
 use self::gauge::Gauge;
@@ -133,6 +133,11 @@ impl Governor {
             let landmark = lock(&shared.scout).find(&shared.tracer, survey);
             *lock(&shared.landmark) = landmark;
         }
+    }
+
+    /// The places in the target's code that are known to run by the clock.
+    pub fn timers(&self) -> Vec<Frame> {
+        self.shared.as_ref().map(|shared| lock(&shared.scout).timers.clone()).unwrap_or_default()
     }
 
     /// What the heap probes have cost so far.

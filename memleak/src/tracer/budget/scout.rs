@@ -8,10 +8,10 @@ use anyhow::Result;
 use memleak_common::stack::{Frame, ModuleId};
 use rustc_hash::FxHashSet;
 
-use super::landmark::Landmark;
+use super::landmark::{Flaw, Landmark};
 use super::prices;
 use crate::analysis::Level;
-use crate::analysis::estimate::ratio;
+use crate::analysis::estimate::{Exposure, ratio};
 use crate::sync::lock;
 use crate::target::process;
 use crate::tracer::Tracer;
@@ -26,8 +26,7 @@ pub struct Survey<'a> {
     /// Each with its frames, innermost first.
     pub sites: Vec<(&'a [Frame], &'a Level)>,
     pub coverage: f64,
-    pub blind_seconds: f64,
-    pub blind_cpu: f64,
+    pub exposure: Exposure,
 }
 
 #[derive(Default)]
@@ -37,6 +36,8 @@ pub struct Scout {
     failed: bool,
     current: Option<(Frame, Arc<Landmark>)>,
     useless: FxHashSet<Frame>,
+    /// The places that were found to be passed by the clock.
+    pub timers: Vec<Frame>,
 }
 
 impl Scout {
@@ -61,10 +62,16 @@ impl Scout {
             Some(price) => price,
             None => *self.price.insert(prices::of_pass()?),
         };
-        if let Some((frame, _)) = self.current.take_if(|(_, landmark)| landmark.is_useless()) {
-            self.useless.insert(frame);
+        if let Some((frame, landmark)) = &self.current
+            && let Some(flaw) = landmark.flaw()
+        {
+            self.useless.insert(*frame);
+            if flaw == Flaw::FollowsTheClock && !self.timers.contains(frame) {
+                self.timers.push(*frame);
+            }
+            self.current = None;
         }
-        if let Some(frame) = choose(survey, price, &self.useless)
+        if let Some(frame) = choose(survey, price, &self.useless, &self.timers)
             && self.current.as_ref().is_none_or(|(current, _)| *current != frame)
         {
             log::debug!("counting the passes of {frame:x?}");
@@ -75,15 +82,23 @@ impl Scout {
     }
 }
 
-fn choose(survey: &Survey, price: f64, useless: &FxHashSet<Frame>) -> Option<Frame> {
-    let (busy, mut others): (Vec<_>, Vec<_>) = survey
-        .sites
-        .iter()
-        .partition(|(_, level)| price * ratio(level.allocated_count, survey.blind_cpu) > DEAREST);
+fn choose(
+    survey: &Survey,
+    price: f64,
+    useless: &FxHashSet<Frame>,
+    timers: &[Frame],
+) -> Option<Frame> {
+    let Exposure { blind_seconds, blind_cpu, pace, clock_pace, .. } = survey.exposure;
+    let (busy, mut others): (Vec<_>, Vec<_>) = survey.sites.iter().partition(|(_, level)| {
+        // A suspect is worth a try if it may be a timer, and only seem busy.
+        let doubt = if level.net_bytes.value > 0.0 { ratio(clock_pace, pace.value) } else { 1.0 };
+        doubt * price * ratio(level.allocated_count, blind_cpu) > DEAREST
+    });
     // Such as those in a wrapper of malloc, which a rare site shares with the busy ones.
     let busy: FxHashSet<Frame> = busy.iter().flat_map(|&&(frames, _)| frames).copied().collect();
-    others.retain(|&&(_, level)| {
-        level.allocated_count * survey.coverage >= RAREST * survey.blind_seconds
+    others.retain(|&&(frames, level)| {
+        level.allocated_count * survey.coverage >= RAREST * blind_seconds
+            && !frames.iter().any(|frame| timers.contains(frame))
     });
     others.sort_by(|(_, a), (_, b)| {
         let by_growth = b.net_bytes.value.total_cmp(&a.net_bytes.value);
@@ -117,7 +132,8 @@ mod tests {
     #[test]
     fn the_likeliest_leak_is_chosen_at_its_first_frame_that_is_rare() {
         let frame = |offset| Frame::new(ModuleId(1), offset);
-        let [wrapper, churn, leak, caller, timer, steady, main] = [1, 2, 3, 4, 5, 6, 7].map(frame);
+        let [wrapper, churn, leak, caller, timer, rare, steady, maybe_timer, session, main] =
+            std::array::from_fn(|n| frame(n as u64));
         let level = |allocated_count, net| Level {
             allocated_count,
             net_bytes: Estimate::exact(net),
@@ -125,16 +141,26 @@ mod tests {
         };
         let sites = [
             (vec![wrapper, churn, main], level(2e7, 9e6)),
-            (vec![wrapper, timer, main], level(500.0, 8e6)),
+            (vec![wrapper, rare, main], level(500.0, 8e6)),
+            (vec![wrapper, timer, main], level(2e4, 7e6)),
             (vec![wrapper, steady, main], level(1e5, 0.0)),
+            (vec![wrapper, maybe_timer, main], level(1e6, 1e6)),
+            (vec![wrapper, session, main], level(1e6, 0.0)),
             (vec![wrapper, leak, caller, main], level(2e4, 2e6)),
         ];
         let sites = sites.iter().map(|(frames, level)| (&frames[..], level)).collect();
-        let survey = Survey { sites, coverage: 1e-3, blind_seconds: 10.0, blind_cpu: 10.0 };
+        let exposure = Exposure {
+            blind_seconds: 10.0,
+            blind_cpu: 10.0,
+            pace: Estimate::exact(4e6),
+            clock_pace: 2e5,
+            ..Exposure::default()
+        };
+        let survey = Survey { sites, coverage: 1e-3, exposure };
         let mut useless = FxHashSet::default();
         let chosen = std::iter::from_fn(|| {
-            choose(&survey, 5e-6, &useless).inspect(|&frame| _ = useless.insert(frame))
+            choose(&survey, 5e-6, &useless, &[timer]).inspect(|&frame| _ = useless.insert(frame))
         });
-        assert_eq!(chosen.collect::<Vec<_>>(), [leak, caller, steady]);
+        assert_eq!(chosen.collect::<Vec<_>>(), [leak, caller, maybe_timer, steady]);
     }
 }
