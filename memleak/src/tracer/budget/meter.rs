@@ -7,7 +7,7 @@
 
 use super::passes::Passes;
 use super::policy::Phase;
-use super::span::Span;
+use super::span::{Pool, Span};
 use crate::analysis::Estimate;
 use crate::analysis::estimate::{Exposure, ratio};
 
@@ -18,26 +18,6 @@ const DEARER: f64 = 1.3;
 const CLOCK_GRAIN: f64 = 0.003;
 /// No allocator serves more calls in a CPU second.
 const FASTEST: f64 = 3e8;
-
-/// All spans of one phase.
-#[derive(Clone, Copy, Default)]
-struct Pool {
-    total: Span,
-    /// The CPU time that the target would have used in them without probes.
-    undisturbed_cpu: f64,
-}
-
-impl Pool {
-    /// What the target did of its own, against what the probes did.
-    fn own_work(self) -> f64 {
-        ratio((self.total.cpu - self.total.cost).max(0.0), self.total.cost)
-    }
-
-    /// Whether the target paid for the probes out of time in which it would have slept.
-    fn had_time_to_spare(self) -> bool {
-        self.total.cpu > 1.5 * self.undisturbed_cpu
-    }
-}
 
 #[derive(Default)]
 pub struct Meter {
@@ -85,26 +65,21 @@ impl Meter {
     }
 
     pub fn observe(&mut self, phase: Phase, span: Span) {
-        let undisturbed_cpu = self.cores * span.seconds;
-        let pool = |pool: &mut Pool| {
-            pool.total += span;
-            pool.undisturbed_cpu += undisturbed_cpu;
-        };
         match phase {
             Phase::Trace { .. } => {
                 self.continuous += span;
                 self.pending_cpu = 0.0;
             }
             Phase::Burst => {
-                pool(&mut self.bursts);
+                self.bursts.add(span, self.cores);
                 *self.burst.get_or_insert_default() += span;
             }
             Phase::Drain => {
                 if self.burst.is_some() {
-                    pool(&mut self.drains);
+                    self.drains.add(span, self.cores);
                     self.drain_ends.1 = span;
                 }
-                self.miss(span.seconds, undisturbed_cpu);
+                self.disturbed(span);
             }
             Phase::Rest => {
                 (self.cores, self.lead_in) = (ratio(span.cpu, span.seconds), None);

@@ -3,7 +3,7 @@
 //! Just before a burst they are counted against CPU time, and in the burst against calls. Together
 //! that gives calls in a CPU second, provided that a burst slows the passes as it does the calls.
 
-use super::span::Span;
+use super::span::{Pool, Span};
 use crate::analysis::Estimate;
 use crate::analysis::estimate::{poisson, ratio};
 
@@ -35,8 +35,8 @@ impl Sums {
 pub struct Passes {
     earlier_landmarks: Sums,
     current: Sums,
-    /// The current one's passes in bursts, and how many there would be if bursts did not slow it.
-    seen: f64,
+    /// The bursts in which the current one was counted, and its passes had they not slowed it.
+    bursts: Pool,
     unslowed: f64,
 }
 
@@ -53,7 +53,7 @@ impl Passes {
             per_call: weight * burst.passes,
             per_call_variance: weight * weight * burst.passes,
         });
-        self.seen += burst.passes;
+        self.bursts.add(burst, ratio(lead_in.cpu, lead_in.seconds));
         self.unslowed += burst.seconds * ratio(lead_in.passes, lead_in.seconds);
     }
 
@@ -61,13 +61,14 @@ impl Passes {
         *self = Self { earlier_landmarks: self.sums(), ..Self::default() };
     }
 
-    /// Whether the current landmark is passed by the clock, as a timer's is, and so tells nothing.
+    /// Whether the current landmark is passed by the clock, as a timer's is. In a target that has
+    /// time to spare nothing need be slowed.
     pub fn follows_the_clock(&self) -> bool {
-        self.seen >= FEWEST && !self.is_slowed()
+        self.bursts.total.passes >= FEWEST && !self.is_slowed() && !self.bursts.had_time_to_spare()
     }
 
     fn is_slowed(&self) -> bool {
-        self.seen <= self.unslowed / 2.0
+        self.bursts.total.passes <= self.unslowed / 2.0
     }
 
     fn sums(&self) -> Sums {
@@ -132,5 +133,12 @@ mod tests {
             assert_eq!(passes.follows_the_clock(), timer);
         }
         assert!((passes.pace(10.0).expect("a pace").value / PACE - 1.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn a_target_that_keeps_up_is_not_taken_for_a_timer() {
+        let (mut passes, [lead_in, burst]) = (Passes::default(), round(2000.0, 2000.0, 20.0));
+        passes.add(1.0, Span { cpu: lead_in.cpu / 10.0, ..lead_in }, burst);
+        assert!(!passes.follows_the_clock() && passes.pace(1.0).is_none());
     }
 }

@@ -58,3 +58,29 @@ impl AddAssign for Span {
         self.combine(other, |a, b| a + b);
     }
 }
+
+/// Spans of one phase.
+#[derive(Clone, Copy, Default)]
+pub struct Pool {
+    pub total: Span,
+    /// The CPU time that the target would have used in them without probes.
+    pub undisturbed_cpu: f64,
+}
+
+impl Pool {
+    /// `cores` are those that the target used when it was last left alone.
+    pub fn add(&mut self, span: Span, cores: f64) {
+        self.total += span;
+        self.undisturbed_cpu += cores * span.seconds;
+    }
+
+    /// What the target did of its own, against what the probes did.
+    pub fn own_work(self) -> f64 {
+        ratio((self.total.cpu - self.total.cost).max(0.0), self.total.cost)
+    }
+
+    /// Whether the target paid for the probes out of time in which it would have slept.
+    pub fn had_time_to_spare(self) -> bool {
+        self.total.cpu > 1.5 * self.undisturbed_cpu
+    }
+}
