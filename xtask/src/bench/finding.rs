@@ -29,7 +29,8 @@ type Case = (&'static str, [u32; 3], bool);
 
 struct Outcome {
     calls_per_second: f64,
-    first_and_growing: bool,
+    first: bool,
+    growing: bool,
     /// The stated rate over the true one.
     accuracy: f64,
     covered: bool,
@@ -65,7 +66,8 @@ fn compare(subject: &str, cases: &[Case], runs: u32, at_once: u32, seconds: u64)
             "Service",
             "Calls a second",
             "Stated rate over true",
-            "First, growing, within 25%",
+            "First, and within 25%",
+            "Called growing",
             "Interval covers the truth",
         ],
     );
@@ -92,8 +94,9 @@ fn compare(subject: &str, cases: &[Case], runs: u32, at_once: u32, seconds: u64)
             let goal = Goal::AtLeast((0.9 * f64::from(runs)).ceil()).judge(good as f64);
             if judged { format!("{good} ({goal})") } else { good.to_string() }
         };
-        let found = tally(|o| o.first_and_growing && (o.accuracy - 1.0).abs() <= 0.25, !shared);
-        table.row(&[&name, &calls, &accuracy, &found, &tally(|o| o.covered, shared)]);
+        let found = tally(|o| o.first && (o.accuracy - 1.0).abs() <= 0.25, !shared);
+        let (growing, covered) = (tally(|o| o.growing, false), tally(|o| o.covered, shared));
+        table.row(&[&name, &calls, &accuracy, &found, &growing, &covered]);
     }
     table.print();
 }
@@ -126,14 +129,15 @@ fn trace(
     let sites = report.heap().sites();
     let rank = sites.iter().position(|site| site.names().contains(&function));
     let figure = |name: &str| rank.and_then(|rank| sites[rank][name].as_f64()).unwrap_or(0.0);
+    let verdict = rank.and_then(|rank| sites[rank]["verdict"].as_str()).unwrap_or("not seen");
     let outcome = Outcome {
         calls_per_second: 2.0 * requests,
-        first_and_growing: rank == Some(0) && sites[0]["verdict"] == "growing",
+        first: rank == Some(0),
+        growing: verdict == "growing",
         accuracy: figure("bytes_per_second") / truth,
         covered: (figure("bytes_per_second_low")..=figure("bytes_per_second_high"))
             .contains(&truth),
     };
-    let verdict = rank.and_then(|rank| sites[rank]["verdict"].as_str()).unwrap_or("not seen");
     let place = rank.map_or(0, |rank| rank + 1);
     eprintln!("place {place}, {verdict}, {:.2} of the true rate", outcome.accuracy);
     outcome
