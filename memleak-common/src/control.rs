@@ -122,6 +122,14 @@ impl Weight {
     }
 }
 
+/// A uniform number for [`Weight::draws`], by SplitMix64.
+#[inline(always)]
+pub fn next_random(state: &mut u64) -> u32 {
+    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let mixed = (*state ^ *state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    ((mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -137,6 +145,19 @@ mod tests {
             let sampling = [Sampling::EveryCall, Sampling::Calls(n), Sampling::Bytes(n)][kind];
             let control = Control { watch: [Watch::Off, Watch::Frees, Watch::All][watch], epoch, sampling };
             prop_assert_eq!(Control::from_word(control.to_word()), control);
+        }
+
+        #[test]
+        fn no_place_in_a_cycle_of_calls_is_favoured(mut state: u64, cycle in 1..9usize, n in 2..20u32) {
+            const TURNS: u32 = 4000;
+            let (weight, mut drawn) = (Weight::of(Sampling::Calls(n), 1), [0.0; 8]);
+            for call in 0..TURNS as usize * cycle {
+                drawn[call % cycle] += f64::from(weight.draws(next_random(&mut state)));
+            }
+            let expected = f64::from(TURNS) / f64::from(n);
+            for drawn in &drawn[..cycle] {
+                prop_assert!((drawn - expected).abs() < 5.0 * expected.sqrt(), "{drawn} of {expected}");
+            }
         }
 
         #[test]

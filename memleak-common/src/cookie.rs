@@ -64,6 +64,9 @@ pub struct Cookie {
     pub count: Option<Register>,
     /// The block to free or resize; with [`Yields::Status`], where the new one is stored.
     pub pointer: Option<Register>,
+    /// In a function that frees, the chunk header, if it has been loaded by now. It shares its place
+    /// in the word with `count`.
+    pub header: Option<Register>,
     /// An exit that sits on a branch is one only when this holds.
     pub only_if: Option<FlagTest>,
     /// What to add to the stack pointer here to get the one that the caller will see on return.
@@ -89,6 +92,7 @@ impl Cookie {
             size: None,
             count: None,
             pointer: None,
+            header: None,
             only_if: None,
             to_caller_sp: 0,
             return_probe: false,
@@ -108,7 +112,7 @@ impl Cookie {
             | self.only_if.map_or(0, |FlagTest(test)| test << 4);
         let [low, high] = self.to_caller_sp.to_le_bytes();
         let (size, count, pointer) =
-            (register(self.size), register(self.count), register(self.pointer));
+            (register(self.size), register(self.count.or(self.header)), register(self.pointer));
         u64::from_le_bytes([
             self.role as u8 | (self.yields as u8) << 4 | u8::from(self.only_if.is_some()) << 7,
             self.slot,
@@ -160,6 +164,12 @@ impl CookieWord {
 
     #[inline(always)]
     pub fn count(self) -> Option<Register> {
+        self.register(3)
+    }
+
+    /// Of a [`Role::Free`].
+    #[inline(always)]
+    pub fn header(self) -> Option<Register> {
         self.register(3)
     }
 
@@ -235,12 +245,14 @@ mod tests {
             let [return_probe, leaf, chunk_header, stepped] = flags;
             let (role, yields) = (Role::Exit, Yields::Status);
             let word = CookieWord(Cookie {
-                role, yields, size, count, pointer, only_if, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
+                role, yields, size, count, pointer, header: None, only_if, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
             }.to_word());
             prop_assert!(word.is(role) && word.yields(yields) && word.only_if() == only_if);
             prop_assert_eq!([word.size(), word.count(), word.pointer()], [size, count, pointer]);
             prop_assert_eq!([word.return_probe(), word.leaf(), word.chunk_header(), word.stepped()], flags);
             prop_assert_eq!((word.to_caller_sp(), word.slot()), (u64::from(to_caller_sp), slot));
+            let frees = Cookie { header: count, ..Cookie::new(Role::Free) };
+            prop_assert_eq!(CookieWord(frees.to_word()).header(), count);
         }
     }
 }

@@ -12,6 +12,8 @@ plain! {
         pub return_hits: u64,
         /// Those of the above that the kernel had to single-step.
         pub stepped_hits: u64,
+        /// Those that sampling passed over by the short way, which costs little more than the trap.
+        pub short_hits: u64,
         /// Stacks walked, in any view.
         pub walks: u64,
         /// Some of the heap's walks are timed, with the recording that follows them.

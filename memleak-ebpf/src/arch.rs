@@ -16,6 +16,8 @@ mod machine {
     pub const FP: usize = 4;
     pub const LR: Option<usize> = None;
     pub const RESULT: usize = 10;
+    /// rdi, rax, rsi.
+    pub const USUAL: [usize; 3] = [14, 10, 13];
     pub const SYSCALL_NUMBER: usize = 15;
     pub const SYSCALL_ARGUMENTS: [usize; 4] = [14, 13, 12, 7];
     /// mmap, munmap, mremap, brk.
@@ -32,6 +34,7 @@ mod machine {
     pub const FP: usize = 29;
     pub const LR: Option<usize> = Some(30);
     pub const RESULT: usize = 0;
+    pub const USUAL: [usize; 2] = [0, 1];
     pub const SYSCALL_NUMBER: usize = 35;
     /// The first is `orig_x0`, since the result has replaced `x0`.
     pub const SYSCALL_ARGUMENTS: [usize; 4] = [34, 1, 2, 3];
@@ -84,9 +87,13 @@ impl Saved {
         unsafe { self.0.add(index).read_volatile() }
     }
 
+    /// Arguments are nearly always in one of a few registers, which are read without a helper.
     #[inline(always)]
     pub fn get(self, register: Register) -> u64 {
-        memory::kernel(self.0.wrapping_add(register.0.into()))
+        let index = usize::from(register.0);
+        let mut usual = machine::USUAL.into_iter().map(|usual| (usual, self.at(usual)));
+        let found = usual.find(|&(usual, _)| usual == index);
+        found.map_or_else(|| memory::kernel(self.0.wrapping_add(index)), |(_, value)| value)
     }
 
     #[inline(always)]

@@ -19,7 +19,8 @@ use crate::counters::count_class;
 use crate::ledger::{self, Fate};
 use crate::maps::{FRAMES, GHOSTS, KERNEL_BLOCKS, config, control, entry, local};
 use crate::memory::{field, opaque};
-use crate::sampling::draw;
+use crate::records;
+use crate::sampling::{draw, random};
 use crate::sites::{self, Admission};
 use crate::stream;
 use crate::task::now;
@@ -115,7 +116,7 @@ fn allocated(
     let (key, class) =
         (BlockKey::new(Generation::KERNEL, address), SizeClass::of_slab_request(size));
     ledger::class_ghost(&key, class);
-    let weight = draw(control.sampling, size);
+    let weight = draw(control.sampling, size, random(control.sampling));
     if weight == Weight(0) {
         return count_class(class, |c| &mut c.unrecorded);
     }
@@ -139,7 +140,7 @@ fn freed(address: u64) {
     if let Some(block) = entry(&KERNEL_BLOCKS, &key) {
         ledger::settle(block, Fate::of(block, control.epoch));
         stream::freed(&key, block);
-        let _ = KERNEL_BLOCKS.remove(key);
+        records::remove(&KERNEL_BLOCKS, &key);
     } else {
         let _ = GHOSTS.insert(key, 0, 0);
     }

@@ -2,7 +2,6 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
 use memleak_common::class::SizeClass;
 use memleak_common::control::Weight;
@@ -13,9 +12,8 @@ use memleak_common::stack::View;
 use crate::counters::{count, count_class};
 use crate::maps::{BLOCKS, GHOSTS, SITES, TALLIES, entry};
 use crate::memory::{add, fetch_add};
+use crate::records::{self, Blocks};
 use crate::sites;
-
-pub type Blocks = HashMap<BlockKey, Block>;
 
 /// How a block left.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +79,7 @@ fn tally_for<'a>(block: &mut Block, view: View) -> Option<&'a mut Tally> {
 #[inline(always)]
 pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> bool {
     let Some(tally) = tally_for(block, view) else { return false };
-    if blocks.insert(key, &*block, BPF_NOEXIST.into()).is_err() {
+    if !records::insert(blocks, key, block) {
         // The table is full, or the address's last block was freed unseen.
         if let Some(last) = entry(blocks, key) {
             if last.epoch == block.epoch {
@@ -104,7 +102,7 @@ pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> 
 pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
     let Some(block) = entry(blocks, key) else { return false };
     *into = *block;
-    blocks.remove(key).is_ok()
+    records::remove(blocks, key)
 }
 
 /// Takes a block out of its site's counters.
@@ -132,6 +130,6 @@ fn release(context: RawTracePointContext) {
     let key = BlockKey::new(Generation(context.arg(0)), context.arg(1));
     if let Some(block) = entry(&BLOCKS, &key) {
         settle(block, Fate::Freed);
-        let _ = BLOCKS.remove(key);
+        records::remove(&BLOCKS, &key);
     }
 }

@@ -20,6 +20,7 @@ mod life;
 mod mappings;
 mod maps;
 mod memory;
+mod records;
 mod sampling;
 mod sites;
 mod stream;

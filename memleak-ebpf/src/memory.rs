@@ -59,6 +59,13 @@ pub fn increment(word: &AtomicU64) -> u64 {
     unsafe { atomic_xadd::<u64, u64, { SeqCst }>(word.as_ptr(), 1) + 1 }
 }
 
+/// Replaces a word of a map value if it holds `expected`, and says whether it did.
+#[inline(always)]
+pub fn replace_if(word: &mut u64, expected: u64, value: u64) -> bool {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value).1 }
+}
+
 /// Clears a word that the program shares if it holds `expected`, and says whether it did.
 #[inline(always)]
 pub fn claim(word: &AtomicU64, expected: u64) -> bool {

@@ -1,19 +1,45 @@
 //! Choosing the requests to record.
 
 use aya_ebpf::helpers::bpf_get_prandom_u32;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
 use memleak_common::class::log2;
-use memleak_common::control::{Sampling, Weight};
+use memleak_common::control::{Sampling, Weight, next_random};
 
 use crate::counters::count;
-use crate::maps::config;
+use crate::maps::{config, local};
 use crate::memory::opaque;
+
+/// The state of [`next_random`]. A probe that preempts another may get the same number, which is
+/// no less uniform for that.
+#[map]
+static RANDOM: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+/// A uniform number to [`draw`] with. The kernel's own generator only gives the seed, since a call
+/// to it costs as much as the rest of passing a request over.
+#[inline(always)]
+pub fn random(sampling: Sampling) -> u32 {
+    let Some(state) = local(&RANDOM, 0).filter(|_| sampling != Sampling::EveryCall) else {
+        return 0;
+    };
+    if *state == 0 {
+        // SAFETY: the helper takes no arguments.
+        *state =
+            unsafe { u64::from(bpf_get_prandom_u32()) << 32 | u64::from(bpf_get_prandom_u32()) };
+    }
+    next_random(state)
+}
+
+#[inline(always)]
+pub fn count_request(size: u64) {
+    count(|c| &mut c.request_sizes[opaque(log2(size).into()) as usize % 64]);
+}
 
 /// Counts a request, and gives the weight to record it with, or 0 to pass it over.
 #[inline(always)]
-pub fn draw(sampling: Sampling, size: u64) -> Weight {
-    count(|c| &mut c.request_sizes[opaque(log2(size).into()) as usize % 64]);
+pub fn draw(sampling: Sampling, size: u64, random: u32) -> Weight {
+    count_request(size);
     let weight = Weight::of(sampling, size);
-    // SAFETY: the helper takes no arguments.
-    let drawn = weight == Weight::ONE || weight.draws(unsafe { bpf_get_prandom_u32() });
-    if drawn && size >= config!(min_size) && size <= config!(max_size) { weight } else { Weight(0) }
+    let wanted = size >= config!(min_size) && size <= config!(max_size);
+    if wanted && weight.draws(random) { weight } else { Weight(0) }
 }

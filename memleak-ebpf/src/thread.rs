@@ -6,7 +6,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
 use crate::counters::count;
-use crate::heap::Pending;
+use crate::heap::{Lane, Pending};
 use crate::maps::{entry, sparse};
 use crate::unwind::Walk;
 
@@ -30,7 +30,12 @@ static BLANK_THREAD: Array<Thread> = Array::with_max_entries(1, BPF_F_RDONLY_PRO
 impl Thread {
     #[inline(always)]
     pub fn current<'a>() -> Option<&'a mut Self> {
-        let tid = host_tid();
+        Self::of(host_tid())
+    }
+
+    /// `tid` must be the current thread's.
+    #[inline(always)]
+    pub fn of<'a>(tid: u32) -> Option<&'a mut Self> {
         if let Some(thread) = entry(&THREADS, &tid) {
             return Some(thread);
         }
@@ -44,6 +49,7 @@ impl Thread {
     pub fn discard(host_tid: u32) {
         if let Some(thread) = entry(&THREADS, &host_tid) {
             thread.call.abandon();
+            Lane::give_up(host_tid);
             let _ = THREADS.remove(host_tid);
         }
     }

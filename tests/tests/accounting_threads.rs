@@ -44,6 +44,19 @@ fn thirty_threads_balance_one_site_exactly() {
     assert_eq!(sites.sum("allocated_count"), 2 * THREADS * rounds);
 }
 
+/// Most frees then go the short way, and none of a recorded block may.
+#[test]
+fn thirty_threads_balance_under_sampling() {
+    let rounds = if in_guest() { 200 } else { 3000 };
+    let mut target = start_contended();
+    let mut memleak = Memleak::attach(target.pid(), &["-s", "4", "--max-overhead", "off"]);
+    target.ask(&format!("balance {THREADS} {rounds}"));
+    let report = memleak.report();
+    assert_balanced(&report);
+    let stated = report.heap().through("balance").sum("allocated_count") as f64;
+    assert!((stated / (2 * THREADS * rounds) as f64 - 1.0).abs() < 0.1, "{report}");
+}
+
 /// Each thread has its own depth, so a probe that is preempted and then finds another thread's
 /// frames in its scratch space makes a stack that should not exist.
 #[test]

@@ -8,11 +8,12 @@ use memleak_common::stack::View;
 use memleak_common::unwind::Registers;
 
 use super::free::{chunk_size, release, request_class};
-use super::{Hit, Pending};
+use super::{Hit, Pending, Trap};
 use crate::counters::count_class;
 use crate::ledger;
 use crate::maps::{BLOCKS, COUNTERS, config, entry, local};
 use crate::memory::{self, add, opaque};
+use crate::records;
 use crate::sampling::draw;
 use crate::stream;
 use crate::task::now;
@@ -42,14 +43,14 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
 
     thread.last_freed = 0;
     call.size = requested_size(hit);
-    call.weight = draw(hit.control.sampling, call.size);
+    call.weight = draw(hit.control.sampling, call.size, hit.random);
     if call.weight.0 == 0 {
         count_class(request_class(cookie, call.size), |c| &mut c.unrecorded);
         if cookie.leaf() && cookie.pointer().is_none() {
             return false;
         }
     }
-    call.pointer = cookie.pointer().map_or(0, |register| hit.saved.get(register));
+    call.pointer = hit.pointer();
     if call.pointer != 0 && !cookie.yields(Yields::Status) {
         let key = BlockKey::new(hit.process.generation, call.pointer);
         call.has_old = ledger::take(&BLOCKS, &key, &mut call.old).into();
@@ -76,26 +77,26 @@ fn release_resized(hit: &Hit) {
         && let Some(block) = entry(&BLOCKS, &key)
     {
         release(hit, &key, block);
-        let _ = BLOCKS.remove(key);
+        records::remove(&BLOCKS, &key);
     }
 }
 
 /// Saturates, so that a request that overflows is not taken for a `realloc` to nothing.
 #[inline(always)]
-fn requested_size(hit: &Hit) -> u64 {
-    let size = hit.cookie.size().map_or(0, |register| hit.saved.get(register));
-    let Some(register) = hit.cookie.count() else { return size };
-    match hit.saved.get(register) {
+pub fn requested_size(trap: &Trap) -> u64 {
+    let size = trap.cookie.size().map_or(0, |register| trap.saved.get(register));
+    let Some(register) = trap.cookie.count() else { return size };
+    match trap.saved.get(register) {
         0 => 0,
         count if size > opaque(u64::MAX / count) => u64::MAX,
         count => size.wrapping_mul(count),
     }
 }
 
-/// At a return probe (`returned`) or an exit site.
+/// At a return probe or an exit site.
 #[inline(always)]
-pub fn complete(hit: &mut Hit, thread: &mut Thread, returned: bool) {
-    let call = &mut thread.call;
+pub fn complete(hit: &mut Hit, thread: &mut Thread) {
+    let (call, returned) = (&mut thread.call, hit.returned);
     if call.caller_sp != hit.caller_sp || returned != (call.return_probed != 0) {
         return;
     }
@@ -181,7 +182,7 @@ fn finish_resize(hit: &Hit, call: &Pending, address: u64) -> u64 {
             (_, chunk) => call.size.min(chunk - 8),
         };
     }
-    if failed && BLOCKS.insert(key, &call.old, 0).is_ok() {
+    if failed && records::insert(&BLOCKS, &key, &call.old) {
         return 0;
     }
     release(hit, &key, &call.old);

@@ -5,17 +5,18 @@ use memleak_common::control::{Sampling, Watch};
 use memleak_common::cookie::CookieWord;
 use memleak_common::ledger::{Block, BlockKey};
 
-use super::Hit;
+use super::{Hit, Trap};
 use crate::counters::{count, count_class};
 use crate::ledger::{self, Fate};
 use crate::maps::{BLOCKS, GHOSTS, entry};
 use crate::memory;
+use crate::records;
 use crate::stream;
 use crate::thread::Thread;
 
 #[inline(never)]
 pub fn free(hit: &Hit, thread: &mut Thread) {
-    let address = hit.cookie.pointer().map_or(0, |register| hit.saved.get(register));
+    let address = hit.pointer();
     if address == 0 || hit.watch() == Watch::Off {
         return;
     }
@@ -27,22 +28,24 @@ pub fn free(hit: &Hit, thread: &mut Thread) {
         if hit.watch() == Watch::All && (block.inherited != 0 || block.epoch != hit.control.epoch) {
             count_class(block.class, |c| &mut c.unknown_frees);
         }
-        let _ = BLOCKS.remove(key);
+        records::remove(&BLOCKS, &key);
     } else if !repeated && hit.watch() == Watch::All && !thread.call.encloses(hit) {
         count_unknown_free(hit, &key);
     }
 }
 
 #[inline(always)]
-fn count_unknown_free(hit: &Hit, key: &BlockKey) {
-    let class = if hit.cookie.chunk_header() {
+pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
+    let class = if let Some(register) = trap.cookie.header() {
+        SizeClass::of_chunk(size_in(trap.saved.get(register)))
+    } else if trap.cookie.chunk_header() {
         SizeClass::of_chunk(chunk_size(key.address))
-    } else if let Some(register) = hit.cookie.size() {
-        SizeClass::of_slab_request(hit.saved.get(register))
+    } else if let Some(register) = trap.cookie.size() {
+        SizeClass::of_slab_request(trap.saved.get(register))
     } else {
         count(|c| &mut c.unclassed_frees);
         // Under sampling most blocks have no record, and most addresses are handed out unseen.
-        if hit.control.sampling == Sampling::EveryCall {
+        if trap.control.sampling == Sampling::EveryCall {
             let _ = GHOSTS.insert(key, 0, 0);
         }
         return;
@@ -61,13 +64,19 @@ pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
     }
 }
 
-/// glibc keeps a chunk's size in the word before the block, with three flags in its low bits.
+/// glibc keeps a chunk's size in the word before the block.
 #[inline(always)]
 pub fn chunk_size(address: u64) -> u64 {
-    memory::user(address.wrapping_sub(8)) & !15
+    size_in(memory::user(address.wrapping_sub(8)))
 }
 
-#[inline(never)]
+/// The low bits of that word are flags.
+#[inline(always)]
+fn size_in(header: u64) -> u64 {
+    header & !15
+}
+
+#[inline(always)]
 pub fn request_class(cookie: CookieWord, size: u64) -> SizeClass {
     if cookie.chunk_header() {
         SizeClass::of_chunk_request(size)

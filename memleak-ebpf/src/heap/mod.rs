@@ -2,7 +2,10 @@
 
 mod allocate;
 mod free;
+mod lane;
 mod pending;
+
+use core::ops::Deref;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip};
@@ -14,23 +17,35 @@ use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
 use memleak_common::process::{Image, Process};
 
+pub use self::lane::Lane;
 pub use self::pending::Pending;
 use crate::arch::Saved;
 use crate::life::announce;
 use crate::maps::{COUNTERS, IMAGES, PROCESSES, config, control, entry, local};
 use crate::memory::add;
+use crate::sampling::random;
 use crate::task::current_pid;
-use crate::thread::Thread;
+use crate::thread::{Thread, host_tid};
 
 /// Always empty: see [`avoid_private_stack`].
 #[map]
 static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
-/// What the handlers know of a probe hit in a traced process.
-pub struct Hit<'a> {
+/// What a probe hit tells by itself.
+#[derive(Clone, Copy)]
+pub struct Trap {
     saved: Saved,
     cookie: CookieWord,
     control: Control,
+    /// The one number that decides whether the call is drawn, whichever way the hit goes.
+    random: u32,
+    /// It is a return probe's.
+    returned: bool,
+}
+
+/// What the handlers know of a probe hit in a traced process.
+pub struct Hit<'a> {
+    trap: Trap,
     process: &'a mut Process,
     image: &'a Image,
     /// The stack pointer that the probed function's caller will see when it returns.
@@ -42,7 +57,6 @@ pub struct Hit<'a> {
 fn heap(context: ProbeContext) -> u32 {
     let cookie = cookie(&context);
     handle(&context, cookie, cookie.is(Role::Exit) && cookie.return_probe());
-    avoid_private_stack(&context);
     // Before Linux 6.13, anything else asks a multi link to remove the probe.
     0
 }
@@ -56,9 +70,7 @@ fn heap_session(context: *mut core::ffi::c_void) -> u32 {
     // SAFETY: the helper takes the program's context.
     let probed = unsafe { bpf_get_func_ip(context.as_ptr()) };
     let returned = probed != Saved::of_probe(context.as_ptr()).pc();
-    let wants_return = handle(&context, cookie(&context), returned);
-    avoid_private_stack(&context);
-    if wants_return { 0 } else { 1 }
+    if handle(&context, cookie(&context), returned) { 0 } else { 1 }
 }
 
 #[inline(always)]
@@ -84,9 +96,23 @@ fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
         return every_call && cookie.return_probe();
     }
     count_hit(cookie, returned);
-    if cookie.only_if().is_some_and(|test| !test.holds(Saved::of_probe(context.as_ptr()).flags())) {
+    let saved = Saved::of_probe(context.as_ptr());
+    if cookie.only_if().is_some_and(|test| !test.holds(saved.flags())) {
         return false;
     }
+    let Some(control) = control() else { return false };
+    let trap = Trap { saved, cookie, control, random: random(control.sampling), returned };
+    let tid = host_tid();
+    if Lane::of(tid).is_some_and(|lane| lane.passes_over(&trap)) {
+        return false;
+    }
+    avoid_private_stack(context);
+    handle_in_full(trap, tid)
+}
+
+#[inline(always)]
+fn handle_in_full(trap: Trap, tid: u32) -> bool {
+    let Trap { saved, cookie, returned, .. } = trap;
     let pid = current_pid();
     let Some(process) = entry(&PROCESSES, &pid) else { return false };
     if cookie.is(Role::Loader) {
@@ -94,24 +120,27 @@ fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
         announce(Change::Remapped, pid, process.generation, 0);
         return false;
     }
-    let (Some(control), Some(image)) = (control(), entry(&IMAGES, &process.generation)) else {
-        return false;
-    };
-    let Some(thread) = Thread::current() else { return false };
-    let saved = Saved::of_probe(context.as_ptr());
+    let Some(image) = entry(&IMAGES, &process.generation) else { return false };
+    let Some(thread) = Thread::of(tid) else { return false };
     let caller_sp = saved.sp() + if returned { 0 } else { cookie.to_caller_sp() };
-    let mut hit = Hit { saved, cookie, control, process, image, caller_sp };
+    let mut hit = Hit { trap, process, image, caller_sp };
 
-    if returned || cookie.is(Role::Exit) {
-        allocate::complete(&mut hit, thread, returned);
+    Lane::close(tid, thread);
+    let mut wants_return = false;
+    if hit.ends_call() {
+        allocate::complete(&mut hit, thread);
     } else if cookie.is(Role::Allocate) {
-        return allocate::begin(&hit, thread);
+        wants_return = allocate::begin(&hit, thread);
     } else if cookie.is(Role::Free) {
         free::free(&hit, thread);
     } else {
         thread.call.abandon();
     }
-    false
+    let sampled = hit.control.sampling != Sampling::EveryCall;
+    if sampled && thread.call.caller_sp == 0 && hit.watch() == Watch::All {
+        Lane::open(tid, hit.process.generation, thread);
+    }
+    wants_return
 }
 
 #[inline(always)]
@@ -129,6 +158,28 @@ fn count_hit(cookie: CookieWord, returned: bool) {
         if cookie.stepped() {
             add(&mut counters.stepped_hits, 1);
         }
+    }
+}
+
+impl Trap {
+    #[inline(always)]
+    fn ends_call(&self) -> bool {
+        self.returned || self.cookie.is(Role::Exit)
+    }
+
+    /// The argument that is a block, or 0 if the function has none.
+    #[inline(always)]
+    fn pointer(&self) -> u64 {
+        self.cookie.pointer().map_or(0, |register| self.saved.get(register))
+    }
+}
+
+impl Deref for Hit<'_> {
+    type Target = Trap;
+
+    #[inline(always)]
+    fn deref(&self) -> &Trap {
+        &self.trap
     }
 }
 

@@ -134,6 +134,11 @@ pub enum Effect {
         to: Register,
         from: Register,
     },
+    /// Loads the 64 bits just below the address in `from`, where glibc keeps a chunk's header.
+    LoadBelow {
+        to: Register,
+        from: Register,
+    },
     /// Compares all 64 bits with zero.
     Test(Register),
     /// Writes the sum of two registers here, as a switch does to find its case.

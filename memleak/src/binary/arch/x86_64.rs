@@ -163,11 +163,23 @@ fn effect(decoded: &iced_x86::Instruction) -> Effect {
     match (decoded.mnemonic(), register(decoded.op0_register()), register(decoded.op1_register())) {
         (Mnemonic::Nop | Mnemonic::Endbr64, ..) => Effect::Nothing,
         (Mnemonic::Mov, Some(to), Some(from)) => Effect::Copy { to, from },
+        (Mnemonic::Mov, Some(to), None) if let Some(from) = word_below(decoded) => {
+            Effect::LoadBelow { to, from }
+        }
         (Mnemonic::Test, Some(left), Some(right)) if left == right => Effect::Test(left),
         (Mnemonic::Add, Some(to), Some(_)) => Effect::Sum(to),
         (Mnemonic::Push, Some(pushed), _) => Effect::Push(pushed),
         _ => Effect::Other,
     }
+}
+
+/// The register in a source operand of the form `-8(%register)`.
+fn word_below(decoded: &iced_x86::Instruction) -> Option<Register> {
+    let plain = decoded.op1_kind() == OpKind::Memory
+        && decoded.memory_index() == X86::None
+        && !decoded.has_segment_prefix();
+    register(decoded.memory_base())
+        .filter(|_| plain && decoded.memory_displacement64().cast_signed() == -8)
 }
 
 /// Of an instruction that writes the stack pointer.

@@ -22,13 +22,15 @@ pub type Site = (u64, Cookie);
 struct State {
     /// The registers that hold the size, the count and the pointer.
     arguments: [Option<RegisterSet>; 3],
+    /// Those that hold the word below the pointer.
+    header: RegisterSet,
     to_caller_sp: u16,
 }
 
 impl State {
     fn at_entry(arch: &Arch, signature: Signature) -> Self {
         let arguments = registers(arch, signature).map(|it| Some(RegisterSet::default().with(it?)));
-        Self { arguments, to_caller_sp: arch.call_pushes }
+        Self { arguments, header: RegisterSet::default(), to_caller_sp: arch.call_pushes }
     }
 
     fn after(self, instruction: &Instruction) -> Option<Self> {
@@ -40,9 +42,16 @@ impl State {
             Effect::Copy { to, from } if holders.contains(from) => holders.with(to),
             _ => holders.without(instruction.writes),
         };
+        let header = match (instruction.effect, self.arguments[2]) {
+            (Effect::LoadBelow { to, from }, Some(pointers)) if pointers.contains(from) => {
+                self.header.with(to)
+            }
+            _ => follow(self.header),
+        };
         let to_caller_sp = i64::from(self.to_caller_sp) - instruction.stack_change?;
         Some(Self {
             arguments: self.arguments.map(|holders| holders.map(follow)),
+            header,
             to_caller_sp: to_caller_sp.try_into().ok()?,
         })
     }
@@ -83,6 +92,16 @@ pub fn place_apart(arch: &Arch, graph: &Graph, signature: Signature) -> Option<S
     let usual = place(arch, graph, signature, true).map_or(graph.entry, |(address, _)| address);
     let taken = [usual, graph.entry];
     (0..=2).rev().find_map(|count| place_avoiding(arch, graph, signature, false, &taken[..count]))
+}
+
+/// For glibc's `free`: a site at which it has loaded the chunk's header, which spares the probe a
+/// read of the target's memory.
+pub fn place_after_header(arch: &Arch, graph: &Graph, signature: Signature) -> Option<Site> {
+    prologue(arch, graph, signature).into_iter().find_map(|Step { node, state, .. }| {
+        let (address, cookie) = state.site(&node.instruction, signature, false)?;
+        let header = Some(state.header.any()?);
+        (!cookie.stepped).then_some((address, Cookie { header, ..cookie }))
+    })
 }
 
 fn place_avoiding(

@@ -130,14 +130,20 @@ fn sites(
 
     let survives_return_probe = allocates && !signature.throws;
     let return_probe = survives_return_probe && choice.return_probes;
+    let chunk_header = function.known_allocator().is_some_and(|known| known.chunk_header);
     let site = if survives_return_probe && !return_probe {
         entry::place_apart(elf.arch, &graph, *signature)
+    } else if chunk_header
+        && signature.role == Role::Free
+        && let Some(site) = entry::place_after_header(elf.arch, &graph, *signature)
+    {
+        Some(site)
     } else {
         entry::place(elf.arch, &graph, *signature, return_probe)
     };
     let (address, mut cookie) = site.ok_or("the kernel cannot probe its first instructions")?;
-    if let Some(known) = function.known_allocator() {
-        cookie.chunk_header = known.chunk_header && !signature.throws;
+    if function.known_allocator().is_some() {
+        cookie.chunk_header = chunk_header && !signature.throws;
         cookie.leaf = (name.ends_with("malloc") || name.ends_with("calloc"))
             && !graph.nodes.values().any(exits::reaches_allocator);
     }

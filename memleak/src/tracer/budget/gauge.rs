@@ -123,6 +123,7 @@ impl Look {
             walks,
             passes: 0.0,
             cost: (allocations + frees) * prices.hit
+                - rise(|c| c.short_hits) * prices.short_saving()
                 + rise(|c| c.stepped_hits) * prices.step
                 + returns * prices.on_return
                 + walk_cost,

@@ -17,6 +17,8 @@ use crate::tracer::sys::{self, LinkKind, Placement};
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
 const PROGRAM: f64 = 0.3;
+/// The same at a hit that sampling passes over by the short way.
+const SHORT_WAY: f64 = 0.1;
 
 /// In seconds.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +28,13 @@ pub struct Prices {
     pub step: f64,
     /// A return probe's hit, with arming it.
     pub on_return: f64,
+}
+
+impl Prices {
+    /// How much less a hit costs if it goes the short way.
+    pub fn short_saving(self) -> f64 {
+        self.hit * (PROGRAM - SHORT_WAY) / (1.0 + PROGRAM)
+    }
 }
 
 /// Keeps a probe on memleak itself, since prices move with the load on the host.

@@ -52,6 +52,7 @@ fn glibc() {
     assert_emulated(&found);
     assert!(found.probes.iter().all(|probe| probe.cookie.chunk_header));
     assert!(found.cookies("malloc")[0].leaf && !found.cookies("realloc")[0].leaf);
+    assert!(found.cookies("free")[0].header.is_some());
     assert_eq!(found.cookies("posix_memalign")[0].yields, memleak_common::cookie::Yields::Status);
 }
 

@@ -29,6 +29,8 @@ enum Op {
     Test(u8),
     Test32(u8),
     Multiply(u8),
+    /// From so many words below the address in the second register.
+    Load(u8, u8, u8),
     Push(u8),
     Pop(u8),
     Reserve(u8),
@@ -58,6 +60,7 @@ fn op() -> impl Strategy<Value = Op> {
         2 => Just(Op::Test(7)),
         5 => (unary, register()).prop_map(|(op, register)| op(register)),
         5 => (binary, register(), register()).prop_map(|(op, to, from)| op(to, from)),
+        3 => (register(), select(vec![7, 7, 6]), 1..3u8).prop_map(|(to, from, words)| Op::Load(to, from, words)),
         4 => (0..12usize, any::<Option<bool>>()).prop_map(|(to, when)| Op::Jump(to, when)),
     ]
 }
@@ -76,6 +79,9 @@ fn encode(op: Op, displacement: impl Fn(usize) -> u8) -> Vec<u8> {
         Op::Test(register) => modrm(1, 0x85, register, register),
         Op::Test32(register) => modrm(0, 0x85, register, register),
         Op::Multiply(register) => modrm(1, 0xf7, register, 4),
+        Op::Load(to, from, words) => {
+            vec![0x48 | to >> 3 << 2, 0x8b, 0x40 | (to & 7) << 3 | from, (8 * words).wrapping_neg()]
+        }
         Op::Push(8) => vec![0x41, 0x50],
         Op::Push(register) => vec![0x50 + register],
         Op::Pop(register) => vec![0x40 | register >> 3, 0x58 | register & 7],
@@ -110,6 +116,10 @@ struct Moment {
     has_stored: bool,
 }
 
+fn word_below(address: u64, words: u8) -> u64 {
+    address.wrapping_sub(8 * u64::from(words)).rotate_left(17) ^ 0xfeed
+}
+
 /// Runs until the function returns or jumps to its entry, which is a call of its own.
 fn run(ops: &[Op], arguments: [u64; 3]) -> Vec<Moment> {
     let mut registers = std::array::from_fn(|index| 0xdead_0000_0000 + index as u64);
@@ -133,6 +143,7 @@ fn run(ops: &[Op], arguments: [u64; 3]) -> Vec<Moment> {
             Op::Multiply(it) => {
                 (r[0], r[2], now.zero) = (r[0].wrapping_mul(r[it as usize]), 3, true)
             }
+            Op::Load(to, from, words) => r[to as usize] = word_below(r[from as usize], words),
             Op::Push(_) => r[RSP] -= 8,
             Op::Pop(it) => (r[it as usize], r[RSP]) = (r[RSP] ^ 0x5555, r[RSP] + 8),
             Op::Reserve(bytes) => (r[RSP], now.zero) = (r[RSP] - u64::from(bytes), false),
@@ -197,6 +208,23 @@ proptest! {
             prop_assert_eq!(registers[RSP] + u64::from(cookie.to_caller_sp), CALLER_SP);
             prop_assert!(!(has_stored && signature.pointer.is_some()));
         }
+    }
+
+    #[test]
+    fn a_site_after_the_header_has_it_in_the_register_that_it_names(
+        mut ops in prop::collection::vec(op(), 0..12),
+    ) {
+        const BLOCK: u64 = 0x1234_5678_9ab0;
+        ops.push(Op::Return);
+        let (code, starts) = assemble(&ops);
+        let site = with_graph(&code, |elf, graph| entry::place_after_header(elf.arch, graph, frees(0)));
+        let Some((address, cookie)) = site else { return Ok(()) };
+        let hits = run(&ops, [BLOCK, 0, 0]).into_iter().filter(|it| starts[it.op] == address);
+        let seen: Vec<_> = hits.map(|Moment { registers, has_stored, .. }| {
+            let read = |Register(word)| registers[PT_REGS[word as usize]];
+            (cookie.pointer.map(read), cookie.header.map(read), has_stored)
+        }).collect();
+        prop_assert_eq!(seen, [(Some(BLOCK), Some(word_below(BLOCK, 1)), false)]);
     }
 
     #[test]
