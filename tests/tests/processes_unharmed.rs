@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use memleak_tests::workspace::in_guest;
 use memleak_tests::{Memleak, Process, Program, Signal, eventually};
@@ -95,5 +95,29 @@ fn a_busy_target_outlives_a_hundred_runs_ended_by_signals() {
         eventually("the probes to go", || (patched_bytes(target.pid()) == 0).then_some(()));
     }
     target.ask("stop");
+    target.finish();
+}
+
+/// A thread that is killed while it closes a link leaves the breakpoints behind for good.
+#[test]
+fn a_kill_while_the_probes_come_out_leaves_none_behind() {
+    // A file of its own, since another test's probes on the same code would clear these.
+    let mut target = Program::new("leak.c").flags(&["-static", "-DLEAVING"]).start();
+    let mut random = fastrand::Rng::with_seed(1);
+    for flags in [&["--exact", "--link", "perf"][..], &["--exact"]] {
+        let mut leaving = None;
+        for _ in 0..if in_guest() { 2 } else { 6 } {
+            let mut memleak = Memleak::attach(target.pid(), flags);
+            let start = Instant::now();
+            memleak.signal(Signal::INT);
+            if let Some(leaving) = leaving {
+                std::thread::sleep(Duration::mul_f64(leaving, random.f64()));
+                memleak.signal(Signal::KILL);
+            }
+            memleak.wait();
+            leaving.get_or_insert(start.elapsed());
+            eventually("the probes to go", || (patched_bytes(target.pid()) == 0).then_some(()));
+        }
+    }
     target.finish();
 }

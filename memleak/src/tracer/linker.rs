@@ -15,6 +15,7 @@ use memleak_common::cookie::{Cookie, Role};
 use super::features::with_sudo;
 use super::kernel::Kernel;
 use super::relocated::Relocated;
+use super::removal;
 use super::sys::{self, LinkKind, Placement, Purpose};
 use crate::binary::Probe;
 
@@ -25,7 +26,7 @@ pub struct Anchor {
     pub kind: LinkKind,
 }
 
-/// Probes last as long as these do.
+/// Probes last as long as these do. Close them through [`removal`].
 pub type Links = Vec<OwnedFd>;
 
 pub struct Linker {
@@ -38,11 +39,26 @@ impl Linker {
         Self { kernel, programs: HashMap::new() }
     }
 
-    /// The ends of calls are probed before their starts, so that none begins without its end in sight.
+    /// All of `probes`, or none.
     pub fn link(&mut self, file: &File, anchor: Anchor, probes: &[&Probe]) -> Result<Links> {
+        let mut links = Links::new();
+        if let Err(error) = self.link_into(&mut links, file, anchor, probes) {
+            removal::close_later(links);
+            return Err(error);
+        }
+        Ok(links)
+    }
+
+    /// The ends of calls are probed before their starts, so that none begins without its end in sight.
+    fn link_into(
+        &mut self,
+        links: &mut Links,
+        file: &File,
+        anchor: Anchor,
+        probes: &[&Probe],
+    ) -> Result<()> {
         // The held descriptor names the mapped file, whatever has become of its path.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let mut links = Vec::new();
         for Batch { kind, on_return, sites } in batches(anchor.kind, probes) {
             let at = Placement { path: &path, pid: anchor.tid, on_return };
             let program = self.program(kind)?;
@@ -54,7 +70,7 @@ impl Linker {
                 links.push(sys::link_many(program, kind, at, &sites).map_err(explain)?);
             }
         }
-        Ok(links)
+        Ok(())
     }
 
     fn program(&mut self, kind: LinkKind) -> Result<BorrowedFd<'_>> {
@@ -108,22 +124,6 @@ fn explain(error: io::Error) -> anyhow::Error {
         ),
         _ => error.into(),
     }
-}
-
-/// Closing a link waits for an RCU grace period; closed together, they wait for the same one.
-pub fn close(links: Links) {
-    const THREADS: usize = 32;
-    let share = links.len().div_ceil(THREADS);
-    let mut links = links.into_iter().peekable();
-    std::thread::scope(|scope| {
-        while links.peek().is_some() {
-            let share: Links = links.by_ref().take(share).collect();
-            if links.peek().is_some() {
-                // If no thread can be had, the closure is dropped here, and its links with it.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(share));
-            }
-        }
-    });
 }
 
 fn load(kernel: &Kernel, kind: LinkKind) -> Result<OwnedFd> {

@@ -18,6 +18,7 @@ mod reading;
 mod reclaim;
 pub mod regions;
 mod relocated;
+mod removal;
 mod ring;
 mod settings;
 mod shared;

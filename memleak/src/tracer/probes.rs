@@ -9,8 +9,9 @@ use memleak_common::cookie::Role;
 use memleak_common::process::Generation;
 
 use super::kernel::Kernel;
-use super::linker::{self, Anchor, Linker, Links};
+use super::linker::{Anchor, Linker, Links};
 use super::modules::MappedFile;
+use super::removal::{close, close_later};
 use super::{LinkKind, slots};
 use crate::binary::Probe;
 
@@ -126,7 +127,7 @@ impl Probes {
 
     pub fn detach_all(&mut self) {
         let processes = std::mem::take(&mut self.processes);
-        linker::close(
+        close(
             processes.into_values().flat_map(|mut process| process.take_links(|_| true)).collect(),
         );
     }
@@ -169,12 +170,5 @@ impl Attached {
             }
         }
         Ok(())
-    }
-}
-
-/// Closing takes a while, and a new child may be waiting for its probes.
-fn close_later(links: Links) {
-    if !links.is_empty() {
-        let _ = std::thread::Builder::new().spawn(|| linker::close(links));
     }
 }

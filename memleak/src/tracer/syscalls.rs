@@ -11,8 +11,9 @@ use aya::Ebpf;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
 
 use super::kernel::Kernel;
-use super::linker::{self, Links};
+use super::linker::Links;
 use super::relocated::Relocated;
+use super::removal;
 use super::sys::{self, Purpose};
 use super::{btf, features, hooks, preemption};
 use crate::machine::SYSCALL_PREFIX;
@@ -113,7 +114,7 @@ impl FunctionHooks {
 
 impl Drop for FunctionHooks {
     fn drop(&mut self) {
-        linker::close(std::mem::take(&mut self.links));
+        removal::close(std::mem::take(&mut self.links));
     }
 }
 

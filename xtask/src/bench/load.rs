@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memleak_tests::{Nginx, Redis};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
@@ -87,13 +87,18 @@ fn generator(program: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Of the threads that the process has now.
+/// With that of the threads and children that have ended.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
-    let tasks = procfs::process::Process::new(pid as i32)?.tasks()?;
-    Ok(tasks
-        .filter_map(|task| task.ok()?.schedstat().ok())
-        .map(|stat| stat.sum_exec_runtime as f64 / 1e9)
-        .sum())
+    let stat = procfs::process::Process::new(pid as i32)?.stat()?;
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both calls write only to the locals that they are given.
+    let read = unsafe {
+        libc::clock_getcpuclockid(stat.pid, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(read, "process {pid} has ended");
+    let children = (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
+    Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9 + children)
 }
 
 fn redis_benchmark(port: u16, requests: u64) -> Result<Served> {

@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use std::thread::{Builder, JoinHandle};
 use std::time::Instant;
 
-use crate::tracer::linker::{self, Links};
-use crate::tracer::thread_cpu;
+use crate::tracer::linker::Links;
+use crate::tracer::{removal, thread_cpu};
 
 #[derive(Default)]
 pub struct Closing {
@@ -21,20 +21,16 @@ pub struct Closing {
 
 impl Closing {
     /// `trap_rate` is the CPU time that these probes would take in each second if they stayed.
-    pub fn start(&mut self, mut links: Links, trap_rate: f64) {
+    pub fn start(&mut self, links: Links, trap_rate: f64) {
+        if links.is_empty() {
+            return;
+        }
         let lingers = links.iter().any(is_perf_event);
-        let count = links.len() as f64;
-        let Some(timed) = links.pop() else { return };
         self.lingering |= lingers;
         // If no thread can be had, a closure is dropped at once, and its links with it.
         let thread = Builder::new().name("closer".into()).spawn(move || {
             let began = Instant::now();
-            let cpu = std::thread::scope(|scope| {
-                let _ = Builder::new().spawn_scoped(scope, || linker::close(links));
-                let before = thread_cpu();
-                drop(timed);
-                (thread_cpu() - before).as_secs_f64() * count
-            });
+            let cpu = (removal::close(links) + thread_cpu()).as_secs_f64();
             cpu + if lingers { trap_rate * began.elapsed().as_secs_f64() } else { 0.0 }
         });
         self.threads.extend(thread);

@@ -20,7 +20,7 @@ use super::stop::JobControl;
 use super::{Shared, Status};
 use crate::snapshot::Method;
 use crate::sync::lock;
-use crate::tracer::{linker, slots, thread_cpu};
+use crate::tracer::{removal, slots, thread_cpu};
 
 /// A probe that is hit more often than this in a second is taken out between bursts. The others
 /// cost less to leave in, switched off, than to move.
@@ -300,7 +300,7 @@ impl<'a> Driver<'a> {
         self.stop_counting();
         self.finish_closing();
         let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
-        linker::close(links);
+        removal::close(links);
     }
 }
 

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use super::landmark::Landmark;
 use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
 use crate::target::process::own_pid;
-use crate::tracer::features;
-use crate::tracer::linker::{self, Links};
+use crate::tracer::linker::Links;
 use crate::tracer::sys::{self, LinkKind, Placement};
+use crate::tracer::{features, removal};
 
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
@@ -85,8 +85,7 @@ impl Calibration {
 impl Drop for Calibration {
     /// Closing waits for RCU, and can share that wait with the target's links.
     fn drop(&mut self) {
-        let links = std::mem::take(&mut self.links);
-        let _ = std::thread::Builder::new().spawn(|| linker::close(links));
+        removal::close_later(std::mem::take(&mut self.links));
     }
 }
 
