@@ -97,6 +97,8 @@ impl Estimator {
     pub fn estimates(&mut self) -> Estimates {
         let pace = self.pace();
         let revisions = self.revisions(pace);
+        self.last_paces =
+            self.survivors.keys().map(|&key| (key.stack, self.pace_of(key, pace))).collect();
         let least = self.parts(self.exposure.clock_pace, self.exposure.pace.high);
         let best = self.parts(pace, pace);
         let most = self.parts(self.exposure.pace.high, self.exposure.pace.low);
@@ -140,18 +142,15 @@ impl Estimator {
         if self.timers.contains(&key.stack) { self.exposure.clock_pace } else { pace }
     }
 
-    fn revisions(&mut self, pace: f64) -> Vec<(SiteKey, f64)> {
-        let paces: FxHashMap<_, _> =
-            self.survivors.keys().map(|&key| (key.stack, self.pace_of(key, pace))).collect();
-        let last_paces = std::mem::replace(&mut self.last_paces, paces);
+    fn revisions(&self, pace: f64) -> Vec<(SiteKey, f64)> {
         let mut sites = FxHashMap::<SiteKey, [f64; 2]>::default();
         for (&key, survivors) in &self.survivors {
-            let Some(&last) = last_paces.get(&key.stack).filter(|&&last| last > 0.0) else {
+            let Some(&last) = self.last_paces.get(&key.stack).filter(|&&last| last > 0.0) else {
                 continue;
             };
             let [then, now] = sites.entry(site_of(key)).or_default();
             *then += survivors.kept(last);
-            *now += survivors.kept(self.last_paces[&key.stack]);
+            *now += survivors.kept(self.pace_of(key, pace));
         }
         let revised = sites.into_iter().filter(|(_, [then, now])| then != now);
         revised.map(|(site, [then, now])| (site, now / then)).collect()

@@ -17,7 +17,7 @@ use crate::tracer::sys;
 const MOST_THREADS: usize = 256;
 /// Each time, counting goes on only if it has taken at most this share of the target's time after
 /// the first moment.
-const DEAREST: f64 = 0.2;
+const DEAREST_MEASURED: f64 = 0.2;
 const FIRST_MOMENT: Duration = Duration::from_millis(2);
 /// A place that is not passed in this many bursts is given up.
 const PATIENCE: u32 = 4;
@@ -59,7 +59,7 @@ impl Landmark {
         self.switch(true);
         std::thread::sleep(FIRST_MOMENT);
         let cost = self.passes().saturating_sub(before) as f64 * self.price;
-        let affordable = cost <= DEAREST * cores * began.elapsed().as_secs_f64();
+        let affordable = cost <= DEAREST_MEASURED * cores * began.elapsed().as_secs_f64();
         if !affordable {
             self.switch(false);
             self.reject(Flaw::TooBusy);

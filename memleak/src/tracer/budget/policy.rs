@@ -9,8 +9,8 @@ use crate::analysis::estimate::ratio;
 use crate::snapshot::Method;
 
 /// The share of the budget that is paid in. The rest is for what the prices leave out: a real server
-/// also pays for the caches that the probes displace, about half as much again in nginx's case.
-const AIM: f64 = 0.7;
+/// also pays for the caches that the probes displace, about 60% more in nginx's case.
+const AIM: f64 = 0.6;
 /// A method is taken up only if it needs no more than this share of what is paid in.
 const FITS: f64 = 0.8;
 /// How many allocations, and as many frees, a calm target may make at once and still be exact.

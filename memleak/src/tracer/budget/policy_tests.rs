@@ -111,8 +111,8 @@ impl Service {
 fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
     for (rate, method) in [
         (0.0, Method::EveryCall),
-        (5_000.0, Method::EveryCall),
-        (7_800.0, Method::Sampled),
+        (4_300.0, Method::EveryCall),
+        (6_700.0, Method::Sampled),
         (30_000.0, Method::Bursts),
         (250_000.0, Method::Bursts),
         (FLAT_OUT, Method::Bursts),
@@ -122,7 +122,7 @@ fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
         let overhead = service.run(60.0);
         assert_eq!((service.policy.method(), service.coarsest), (method, method), "{rate}");
         assert!(overhead <= 0.03, "{rate}: {overhead}");
-        assert!(overhead > 0.015 || method == Method::EveryCall, "{rate}: {overhead}");
+        assert!(overhead > 0.013 || method == Method::EveryCall, "{rate}: {overhead}");
     }
 }
 
@@ -178,7 +178,7 @@ fn load_that_comes_and_goes_is_held_to_the_budget() {
 fn the_budget_grows_with_the_cores_that_the_target_uses() {
     let mut service = Service { cores: 8.0, ..Service::new(0.03, FLAT_OUT) };
     let overhead = service.run(60.0) / 8.0;
-    assert!((0.02..=0.03).contains(&overhead), "{overhead}");
+    assert!((0.017..=0.03).contains(&overhead), "{overhead}");
 }
 
 #[test]

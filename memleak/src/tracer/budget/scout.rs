@@ -17,7 +17,7 @@ use crate::target::process;
 use crate::tracer::Tracer;
 
 /// The share of the target's time that counting a site's passes may be expected to take.
-const DEAREST: f64 = 0.15;
+const DEAREST_EXPECTED: f64 = 0.15;
 /// Bursts must record a site at least this often in a second.
 const RAREST: f64 = 0.3;
 
@@ -92,7 +92,7 @@ fn choose(
     let (busy, mut others): (Vec<_>, Vec<_>) = survey.sites.iter().partition(|(_, level)| {
         // A suspect is worth a try if it may be a timer, and only seem busy.
         let doubt = if level.net_bytes.value > 0.0 { ratio(clock_pace, pace.value) } else { 1.0 };
-        doubt * price * ratio(level.allocated_count, blind_cpu) > DEAREST
+        doubt * price * ratio(level.allocated_count, blind_cpu) > DEAREST_EXPECTED
     });
     // Such as those in a wrapper of malloc, which a rare site shares with the busy ones.
     let busy: FxHashSet<Frame> = busy.iter().flat_map(|&&(frames, _)| frames).copied().collect();
