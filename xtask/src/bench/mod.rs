@@ -82,22 +82,31 @@ impl Bench {
     pub fn alternate<V, const N: usize>(
         &self,
         variants: &[V],
-        mut measure: impl FnMut(&V) -> Result<[f64; N]>,
+        measure: impl FnMut(&V) -> Result<[f64; N]>,
     ) -> Result<Vec<[Samples; N]>> {
-        let mut results = vec![std::array::from_fn(|_| Samples::default()); variants.len()];
-        for _ in 0..self.rounds() {
-            for (variant, result) in variants.iter().zip(&mut results) {
-                for (samples, figure) in result.iter_mut().zip(measure(variant)?) {
-                    samples.push(figure);
-                }
-            }
-        }
-        Ok(results)
+        alternate(self.rounds(), variants, measure)
     }
 
     fn rounds(&self) -> usize {
         self.pick(3, 5)
     }
+}
+
+/// [`Bench::alternate`], for figures that need a number of `rounds` of their own.
+pub fn alternate<V, const N: usize>(
+    rounds: usize,
+    variants: &[V],
+    mut measure: impl FnMut(&V) -> Result<[f64; N]>,
+) -> Result<Vec<[Samples; N]>> {
+    let mut results = vec![std::array::from_fn(|_| Samples::default()); variants.len()];
+    for _ in 0..rounds {
+        for (variant, result) in variants.iter().zip(&mut results) {
+            for (samples, figure) in result.iter_mut().zip(measure(variant)?) {
+                samples.push(figure);
+            }
+        }
+    }
+    Ok(results)
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -5,12 +5,14 @@ use memleak_tests::{Memleak, Program};
 
 use super::samples::figure;
 use super::table::{Goal, Table};
-use super::{Bench, peers};
+use super::{Bench, alternate, peers};
 
 pub fn run(bench: &Bench) -> Result<()> {
     let program = Program::new("pairs.c");
     let variants: [Option<&[&str]>; 3] = [None, Some(&[]), Some(&["--empty-probes"])];
-    let results = bench.alternate(&variants, |flags| {
+    // The ratio is near its target, and a machine's speed moves by more than the margin.
+    let rounds = bench.pick(5, 25);
+    let results = alternate(rounds, &variants, |flags| {
         let mut target = program.start();
         let _bcc = flags.is_none().then(|| peers::bcc(target.pid(), &["-s", "100"])).transpose()?;
         let _ours = flags.map(|flags| {
@@ -26,7 +28,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     let runs = bench.pick(20, 100);
     let covered = (0..runs).filter(|&seed| interval_covers_the_truth(seed)).count();
 
-    let mut table = Table::new("Sampling alone", &["Measure", "Figure", "Target"]);
+    let mut table =
+        Table::new(&format!("Sampling alone, in {rounds} turns"), &["Measure", "Figure", "Target"]);
     table.row(&[&"a pair under bcc's `-s 100`, ns", bcc, &""]);
     let cheaper = format!("times less: {}", Goal::AtLeast(7.0).show(bcc.over(ours)));
     table.row(&[&"a pair under memleak's `-s 100`, ns", ours, &cheaper]);
