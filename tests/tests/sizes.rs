@@ -29,6 +29,20 @@ fn requests_are_counted_by_power_of_two_and_a_site_shows_its_commonest_sizes() {
     assert_eq!(ages.iter().map(|age| age["count"].as_u64().unwrap()).sum::<u64>(), 35);
 }
 
+/// A request that is not drawn goes the short way, and a drawn one leaves that for the long way.
+#[test]
+fn each_request_is_counted_once_under_sampling() {
+    let mut target = Program::new("threads.c").start();
+    let mut memleak = Memleak::attach(target.pid(), &["-s", "5", "--max-overhead", "off"]);
+    // More threads in all than there are lanes for the short way.
+    for _ in 0..40 {
+        target.ask("leak 30 50");
+    }
+    let report = memleak.finish();
+    let smallest = &report["heap"]["sizes"]["requests"][0];
+    assert_eq!(*smallest, json!({ "from": 16, "to": 31, "count": 40 * 30 * 50 }));
+}
+
 #[test]
 fn the_leaked_size_is_growing_and_a_full_caches_is_not() {
     let mut target = Program::new("sizes.c").start();

@@ -54,6 +54,20 @@ fn a_small_leak_outranks_a_full_cache_on_jemalloc() {
     leak_beside_a_full_cache(Some(JEMALLOC));
 }
 
+/// It takes the size of every old block that is freed, which the short way must tell too.
+#[test]
+fn a_full_cache_is_not_growing_under_sampling() {
+    let target = start(&habits(), None, &["fill", "cache", "requests"]);
+    let mut memleak = Memleak::attach(target.pid(), &["-s", "3", "--max-overhead", "off"]);
+    sleep(Duration::from_secs(5));
+    let report = watch(&mut memleak, "the filling cache", &["cache", "requests"], |report| {
+        is(report, "fill", "growing")
+    });
+    let cache = site(&report, "cache");
+    let (held, net) = (cache.totals().0 as f64, cache["net_bytes"].as_f64().unwrap());
+    assert!(held > 1e6 && net < 0.05 * held, "{}", *cache);
+}
+
 #[test]
 fn each_habit_gets_its_verdict_and_the_last_report_shows_the_peak() {
     let bounded = ["batches", "once", "wobbling_cache", "hidden_leak"];
