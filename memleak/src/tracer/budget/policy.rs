@@ -9,7 +9,7 @@ use crate::analysis::estimate::ratio;
 use crate::snapshot::Method;
 
 /// The share of the budget that is paid in. The rest is for what the prices leave out: a real server
-/// also pays for the caches that the probes displace, about 60% more in nginx's case.
+/// also pays for the caches that the probes displace, which can be half as much again or more.
 const AIM: f64 = 0.6;
 /// A method is taken up only if it needs no more than this share of what is paid in.
 const FITS: f64 = 0.8;
