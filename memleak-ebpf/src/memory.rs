@@ -59,18 +59,11 @@ pub fn increment(word: &AtomicU64) -> u64 {
     unsafe { atomic_xadd::<u64, u64, { SeqCst }>(word.as_ptr(), 1) + 1 }
 }
 
-/// Replaces a word of a map value if it holds `expected`, and says whether it did.
+/// Replaces a shared word if it holds `expected`, and says whether it did.
 #[inline(always)]
-pub fn replace_if(word: &mut u64, expected: u64, value: u64) -> bool {
-    // SAFETY: the reference is valid and aligned.
-    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value).1 }
-}
-
-/// Clears a word that the program shares if it holds `expected`, and says whether it did.
-#[inline(always)]
-pub fn claim(word: &AtomicU64, expected: u64) -> bool {
+pub fn replace_if(word: &AtomicU64, expected: u64, value: u64) -> bool {
     // SAFETY: the pointer is that of an atomic.
-    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word.as_ptr(), expected, 0).1 }
+    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word.as_ptr(), expected, value).1 }
 }
 
 /// Hides what the compiler knows of a value, so that it keeps the bounds check that the verifier

@@ -15,8 +15,8 @@ use crate::memory::opaque;
 #[map]
 static RANDOM: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// A uniform number to [`draw`] with. The kernel's own generator only gives the seed, since a call
-/// to it costs as much as the rest of passing a request over.
+/// A uniform number to [`draw`] with. The kernel's own generator only gives the seed, which spares
+/// each request a helper.
 #[inline(always)]
 pub fn random(sampling: Sampling) -> u32 {
     let Some(state) = local(&RANDOM, 0).filter(|_| sampling != Sampling::EveryCall) else {

@@ -7,7 +7,7 @@ use memleak_common::ledger::{Block, BlockKey};
 
 use crate::counters::count;
 use crate::maps::{CALLS, config, shared};
-use crate::memory::{claim, load};
+use crate::memory::{load, replace_if};
 use crate::task::{Task, current_pid};
 
 const SIGSTOP: u32 = 19;
@@ -51,7 +51,7 @@ fn stop_if_asked(block: &Block) -> bool {
     let Some(shared) = shared() else { return false };
     let wanted = load(&shared.stop_at);
     (wanted == STOP_AT_ANY || wanted == block.stack.0)
-        && claim(&shared.stop_at, wanted)
+        && replace_if(&shared.stop_at, wanted, 0)
         // SAFETY: the helper takes a signal number, and sends it to the current process.
         && unsafe { bpf_send_signal(SIGSTOP) } == 0
 }

@@ -1,7 +1,9 @@
 //! The short way for calls that sampling passes over.
 //!
 //! They are nearly all calls, and are only counted. Where returns are mitigated each helper costs
-//! tens of nanoseconds, so this way reads arrays, which the kernel inlines, and no hash map.
+//! tens of nanoseconds, so this way reads arrays, which the kernel inlines, and seldom a hash map.
+
+use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
@@ -15,7 +17,7 @@ use super::allocate::requested_size;
 use super::free::{count_unknown_free, request_class};
 use crate::counters::{count, count_class};
 use crate::maps::{BLOCKS, config};
-use crate::memory::replace_if;
+use crate::memory::{load, replace_if};
 use crate::records;
 use crate::sampling::count_request;
 use crate::thread::Thread;
@@ -27,7 +29,7 @@ const LANE_COUNT: u32 = 1024;
 #[repr(C, align(64))]
 pub struct Lane {
     /// The host's thread id, or 0.
-    owner: u64,
+    owner: AtomicU64,
     /// Stands in for [`Thread::last_freed`] while the lane is open.
     last_freed: u64,
     /// The thread's, while it has no call pending and its process has all of its probes.
@@ -49,15 +51,15 @@ impl Lane {
 
     #[inline(always)]
     pub fn of<'a>(host_tid: u32) -> Option<&'a mut Self> {
-        Self::at(host_tid).filter(|lane| lane.owner == u64::from(host_tid))
+        Self::at(host_tid).filter(|lane| load(&lane.owner) == u64::from(host_tid))
     }
 
     /// After a hit that went the long way, lets the thread's next ones go the short way.
     #[inline(always)]
     pub fn open(host_tid: u32, generation: Generation, thread: &Thread) {
         if let Some(lane) = Self::at(host_tid)
-            && (lane.owner == u64::from(host_tid)
-                || lane.owner == 0 && replace_if(&mut lane.owner, 0, host_tid.into()))
+            && (load(&lane.owner) == u64::from(host_tid)
+                || load(&lane.owner) == 0 && replace_if(&lane.owner, 0, host_tid.into()))
         {
             (lane.open, lane.last_freed) = (generation, thread.last_freed);
         }
@@ -75,7 +77,7 @@ impl Lane {
     pub fn give_up(host_tid: u32) {
         if let Some(lane) = Self::of(host_tid) {
             lane.open = CLOSED;
-            replace_if(&mut lane.owner, host_tid.into(), 0);
+            replace_if(&lane.owner, host_tid.into(), 0);
         }
     }
 
