@@ -1,4 +1,4 @@
-//! Closing links so that no probe is ever left behind.
+//! Closing links so that their probes are not left behind.
 //!
 //! The kernel takes a breakpoint out in the task that closes its link. If that task has a fatal
 //! signal pending it gives up, and the target traps for the rest of its life. Any thread can be in
