@@ -11,8 +11,9 @@ use crate::analysis::{SiteKey, rank, reconcile};
 use crate::snapshot::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use crate::symbols::Named;
 use crate::sync::lock;
+use crate::target::limit::limit;
 use crate::target::runtime;
-use crate::target::usage::{limit, read_lossy};
+use crate::target::usage::read_lossy;
 use crate::tracer::{Reading, Stacks};
 
 impl Session {

@@ -3,6 +3,7 @@
 mod access;
 pub mod code;
 mod launch;
+pub mod limit;
 pub mod process;
 pub mod runtime;
 mod select;
