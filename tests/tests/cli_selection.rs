@@ -1,7 +1,7 @@
 //! Choosing the target by name, pidfile, unit, cgroup or list.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{chown, symlink};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -95,32 +95,50 @@ fn by_pidfile() {
     assert_selects(&flags, &mut [target]);
 }
 
-/// A cgroup below the test's own, with one below it. Its processes must be dropped first.
-struct Cgroup(PathBuf);
+#[test]
+fn a_users_pidfile_may_name_only_that_users_process() {
+    const USER: u32 = 54_321;
+    let folder = tempfile::tempdir().unwrap();
+    let pidfile = folder.path().join("service.pid");
+    let trace = |target: &Target| {
+        fs::write(&pidfile, target.pid().to_string()).unwrap();
+        chown(&pidfile, Some(USER), None).unwrap();
+        Memleak::run(&["--pidfile", pidfile.to_str().unwrap(), "--exact", "0.1", "1"])
+    };
+    let start_with = |ids: &str| {
+        let mut command = Command::new("setpriv");
+        command.arg(format!("--{ids}={USER}"));
+        Target::start(command.args(["sh", "-pc", "echo ready; read line"]))
+    };
+    trace(&Program::new("leak.c").start()).assert_refused("belongs to user 54321");
+    // As a set-user-ID program that the user has started.
+    trace(&start_with("ruid")).assert_refused("belongs to user 54321");
+    let own = trace(&start_with("reuid"));
+    assert_eq!(own.code, Some(0), "{own:?}");
+}
 
-impl Cgroup {
-    fn create(name: &str) -> Self {
-        let myself = procfs::process::Process::myself().unwrap();
-        let mount =
-            myself.mountinfo().unwrap().into_iter().find(|mount| mount.fs_type == "cgroup2");
-        let own = myself.cgroups().unwrap().into_iter().find(|group| group.hierarchy == 0).unwrap();
-        let path =
-            mount.expect("cgroup2 is mounted").mount_point.join(&own.pathname[1..]).join(name);
-        fs::create_dir_all(path.join("inner")).unwrap();
-        Self(path)
+/// A slice at the top of the hierarchy, where systemd's are. Its processes must be dropped first.
+struct Slice(PathBuf);
+
+impl Slice {
+    fn create() -> Self {
+        let mounts = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
+        let mount = mounts.into_iter().find(|mount| mount.fs_type == "cgroup2");
+        Self(mount.expect("cgroup2 is mounted").mount_point.join(unique_name() + ".slice"))
     }
 
-    fn start_in(&self, folder: &str) -> Target {
+    fn start_in(&self, cgroup: &str) -> Target {
         let target = Program::new("lifecycle.c").start();
-        fs::write(self.0.join(folder).join("cgroup.procs"), target.pid().to_string()).unwrap();
+        fs::create_dir_all(self.0.join(cgroup)).unwrap();
+        fs::write(self.0.join(cgroup).join("cgroup.procs"), target.pid().to_string()).unwrap();
         target
     }
 }
 
-impl Drop for Cgroup {
+impl Drop for Slice {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(self.0.join("inner"));
-        let _ = fs::remove_dir(&self.0);
+        let mut remove = Command::new("find");
+        let _ = remove.arg(&self.0).args(["-depth", "-type", "d", "-delete"]).status();
     }
 }
 
@@ -128,13 +146,26 @@ impl Drop for Cgroup {
 fn by_cgroup_or_unit_with_all_below_it() {
     let name = unique_name();
     let unit = format!("{name}.service");
-    let cgroup = Cgroup::create(&unit);
-    let path = cgroup.0.to_str().unwrap();
+    let slice = Slice::create();
+    let path = slice.0.join(&unit);
+    fs::create_dir_all(&path).unwrap();
+    let path = path.to_str().unwrap();
     Memleak::run(&["--cgroup", path]).assert_refused(&unit);
     Memleak::run(&["--unit", &unique_name()]).assert_refused("unit");
 
-    let mut targets = [cgroup.start_in("."), cgroup.start_in("inner")];
+    let mut targets = [slice.start_in(&unit), slice.start_in(&format!("{unit}/inner"))];
     for flags in [["--cgroup", path], ["--unit", &unit], ["--unit", &name]] {
         assert_selects(&flags, &mut targets);
     }
+}
+
+#[test]
+fn a_unit_is_the_systems_alone() {
+    let (slice, unit) = (Slice::create(), unique_name() + ".service");
+    let _namesakes = ["user@1000.service/app.slice", "pod.scope/system.slice", "lxc/system.slice"]
+        .map(|manager| slice.start_in(&format!("{manager}/{unit}")));
+    let mut system = [slice.start_in(&format!("inner.slice/{unit}"))];
+    assert_selects(&["--unit", &unit], &mut system);
+    drop(system);
+    Memleak::run(&["--unit", &unit]).assert_refused("--cgroup picks a user's");
 }

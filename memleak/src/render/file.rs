@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -33,12 +33,22 @@ pub fn check_replaceable(path: &Path) -> io::Result<()> {
     Draft::beside(path, Readers::Owner).map(drop)
 }
 
-/// Opens a FIFO or a character device for writing.
+/// Opens a character device, or a FIFO that no other user could have planted, for writing.
 pub fn open_stream(path: &Path) -> io::Result<File> {
-    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = fs::openat(directory_of(path)?, file_name(path)?, flags, Mode::empty())?;
-    match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
-        FileType::Fifo | FileType::CharacterDevice => Ok(file.into()),
+    // Opening a FIFO waits for its reader, so it is checked on a bare path first.
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let found = fs::openat(directory_of(path)?, file_name(path)?, flags, Mode::empty())?;
+    let status = fs::fstat(&found)?;
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::Fifo if !trusted(status.st_uid) => Err(io::Error::other(format!(
+            "it is a FIFO of user {}, who could read the report; name one of your own",
+            status.st_uid
+        ))),
+        FileType::Fifo | FileType::CharacterDevice => {
+            let link = format!("/proc/self/fd/{}", found.as_raw_fd());
+            let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+            Ok(fs::open(link, flags, Mode::empty())?.into())
+        }
         _ => Err(io::Error::other("it is no longer a FIFO or a device")),
     }
 }
@@ -118,7 +128,8 @@ fn walk(mut here: OwnedFd, path: &Path, links_left: &mut u32) -> io::Result<Owne
     Ok(here)
 }
 
-fn trusted(owner: u32) -> bool {
+/// Whether a file's owner is root or the user who runs memleak, directly or through sudo.
+pub fn trusted(owner: u32) -> bool {
     let invoker = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
     owner == 0 || owner == geteuid().as_raw() || Some(owner) == invoker
 }

@@ -73,6 +73,13 @@ impl Process {
         })
     }
 
+    /// Its effective user: a set-user-ID program does not belong to whoever started it.
+    pub fn user(&self) -> Option<u32> {
+        let status = read_lossy(Path::new(&format!("/proc/{}/status", self.pid)))?;
+        let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        ids.split_whitespace().nth(1)?.parse().ok()
+    }
+
     /// What to call it in a report.
     pub fn name(&self) -> String {
         name(self.pid).unwrap_or_else(|| self.pid.to_string())

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::process::{self, Process};
 use super::usage::read_lossy;
+use crate::render::file::trusted;
 
 /// How many candidates an error lists.
 const CANDIDATES: usize = 8;
@@ -43,10 +45,7 @@ impl Selector {
                 let distinct: std::collections::BTreeSet<_> = pids.iter().copied().collect();
                 distinct.into_iter().map(Process::open).collect::<Result<_>>()?
             }
-            Self::Pidfile(path) => {
-                let stale = || format!("the pidfile {} is no use", path.display());
-                vec![Process::open(read_pidfile(path)?).with_context(stale)?]
-            }
+            Self::Pidfile(path) => vec![by_pidfile(path)?],
             Self::Name(name) => still_running(by_name(name)?),
             Self::Unit(unit) => still_running(by_unit(unit)?),
             Self::Cgroup(path) => still_running(by_cgroup(path)?),
@@ -124,8 +123,25 @@ fn by_name(name: &str) -> Result<Vec<Stat>> {
     }
 }
 
-/// The file may be the target's to write, so it is not trusted, and its text is never shown.
-fn read_pidfile(path: &Path) -> Result<u32> {
+/// Whoever writes a pidfile chooses what memleak reads, so they may name only their own process.
+fn by_pidfile(path: &Path) -> Result<Process> {
+    let shown = path.display();
+    let (pid, owner) = read_pidfile(path)?;
+    let process = Process::open(pid).with_context(|| format!("the pidfile {shown} is no use"))?;
+    // A stale file whose PID was reused looks the same, so the service may yet come back.
+    ensure!(
+        trusted(owner) || process.user() == Some(owner),
+        NotRunning(format!(
+            "the pidfile {shown} belongs to user {owner}, but process {pid} does not; \
+             if that is the process you mean, use -p {pid}"
+        ))
+    );
+    Ok(process)
+}
+
+/// The PID in the file, and the file's owner. The file may be the target's to write, so its text is
+/// never shown.
+fn read_pidfile(path: &Path) -> Result<(u32, u32)> {
     let shown = path.display();
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = match rustix::fs::open(path, flags, Mode::empty()) {
@@ -136,8 +152,9 @@ fn read_pidfile(path: &Path) -> Result<u32> {
             std::fs::File::from(result.with_context(|| format!("cannot open the pidfile {shown}"))?)
         }
     };
+    let status = handle.metadata()?;
     ensure!(
-        handle.metadata()?.is_file(),
+        status.is_file(),
         "the pidfile {shown} is not a regular file; name the file itself, or use -p"
     );
     let mut text = Vec::new();
@@ -152,13 +169,14 @@ fn read_pidfile(path: &Path) -> Result<u32> {
             .trim()
             .parse()
             .ok()
+            .map(|pid| (pid, status.uid()))
             .with_context(|| format!("the pidfile {shown} does not begin with a PID; use -p")),
     }
 }
 
 /// The process's place in each cgroup hierarchy.
-fn cgroups(stat: &Stat) -> Vec<PathBuf> {
-    let text = read_lossy(Path::new(&format!("/proc/{}/cgroup", stat.pid))).unwrap_or_default();
+fn cgroups(pid: u32) -> Vec<PathBuf> {
+    let text = read_lossy(Path::new(&format!("/proc/{pid}/cgroup"))).unwrap_or_default();
     text.lines().filter_map(|line| Some(line.splitn(3, ':').nth(2)?.into())).collect()
 }
 
@@ -168,7 +186,7 @@ fn in_cgroups(
     matches: impl Fn(&Path) -> bool,
     candidate: impl Fn(&Path) -> Option<String>,
 ) -> Result<Vec<Stat>> {
-    let all: Vec<_> = process::all().into_iter().map(|stat| (cgroups(&stat), stat)).collect();
+    let all: Vec<_> = process::all().into_iter().map(|stat| (cgroups(pid(&stat)), stat)).collect();
     let (found, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|(paths, _)| paths.iter().any(|path| matches(path)));
     if found.is_empty() {
@@ -182,19 +200,41 @@ fn in_cgroups(
 
 /// systemd names a unit's cgroup after it, so this needs neither D-Bus nor systemctl.
 fn by_unit(unit: &str) -> Result<Vec<Stat>> {
-    let is_unit =
-        |name: &str| [".service", ".scope", ".slice"].iter().any(|kind| name.ends_with(kind));
     let unit = if is_unit(unit) { unit.to_owned() } else { format!("{unit}.service") };
+    // The system's manager is process 1. In a container, its tree may start below the top.
+    let mut roots = cgroups(1);
+    for root in roots.iter_mut().filter(|root| root.ends_with("init.scope")) {
+        root.pop();
+    }
+    roots.push("/".into());
+    let units = |path: &Path| -> Vec<_> {
+        roots.iter().filter_map(|root| path.strip_prefix(root).ok()).flat_map(units_of).collect()
+    };
     in_cgroups(
-        format!("the unit {unit}"),
-        |path| path.iter().any(|part| *part == *unit),
-        |path| {
-            path.iter()
-                .filter_map(|part| part.to_str())
-                .rfind(|part| is_unit(part))
-                .map(str::to_owned)
-        },
+        format!("the system's unit {unit} (--cgroup picks a user's or a container's)"),
+        |path| units(path).contains(&unit),
+        |path| units(path).pop(),
     )
+}
+
+fn is_unit(name: &str) -> bool {
+    [".service", ".scope", ".slice"].iter().any(|kind| name.ends_with(kind))
+}
+
+/// The units that a cgroup is in, by its path from their manager's root: the slices, then one
+/// service or scope. What lies below that is named by the unit itself, such as a user's manager or
+/// a container.
+fn units_of(path: &Path) -> Vec<String> {
+    // Outside memleak's cgroup namespace, a path starts with "..".
+    let parts = path.iter().map(|part| part.to_string_lossy()).skip_while(|part| part == "..");
+    let mut units = Vec::new();
+    for part in parts.take_while(|part| is_unit(part)) {
+        units.push(part.to_string());
+        if !part.ends_with(".slice") {
+            break;
+        }
+    }
+    units
 }
 
 /// Takes a directory of a mounted hierarchy, or a path as `/proc/PID/cgroup` shows it.

@@ -92,3 +92,14 @@ fn a_live_run_appends_replaces_or_holds_back_as_the_format_needs() {
     assert_eq!(first.metadata().unwrap().nlink(), 0, "the file was replaced, not rewritten");
     assert!(io::read_to_string(first).unwrap().contains("open_session 100000\n"));
 }
+
+#[test]
+fn another_users_fifo_is_refused() {
+    let trace = Trace::take();
+    succeed(Command::new("mkfifo").arg(trace.path("fifo")));
+    lchown(trace.path("fifo"), Some(54_321), None).unwrap();
+    let _reader = Process::spawn(Command::new("cat").arg(trace.path("fifo")));
+    let mut command = trace.memleak(&["report", "new.json", "--output", "fifo"]);
+    Process::spawn(&mut command).wait().assert_refused("FIFO of user 54321");
+    succeed(command.env("SUDO_UID", "54321"));
+}
