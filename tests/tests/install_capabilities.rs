@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -118,4 +119,35 @@ fn perf_event_probes_work_with_sys_admin() {
     let mut memleak = host.memleak(OPERATOR, &[&LEAST[..], &["sys_admin"]].concat(), &target);
     memleak.args(["--link", "perf"]);
     assert_names_a_leak(memleak, &mut target);
+}
+
+#[test]
+fn a_launched_command_gets_none_of_them() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut memleak = host.run_as(OPERATOR, &LEAST, "memleak");
+    let ended = Process::spawn(memleak.args(["-c", "grep ^Cap /proc/self/status"])).wait();
+    for set in ["Inh", "Prm", "Eff", "Amb"] {
+        assert!(ended.stdout.contains(&format!("Cap{set}:\t0000000000000000")), "{ended:?}");
+    }
+}
+
+#[test]
+fn names_that_a_failed_fork_cost_are_in_the_next_report() {
+    let host = Host::with(&Program::new("leak.c"));
+    let mut target = host.start_service();
+    let mut memleak = Memleak::start(&mut host.memleak(OPERATOR, &LEAST, &target));
+    let pid = memleak.pid();
+    let limit_processes = |limit: &str| {
+        let mut prlimit = Command::new("prlimit");
+        prlimit.args([format!("--pid={pid}"), format!("--nproc={limit}:")]);
+        assert!(prlimit.uid(OPERATOR).gid(OPERATOR).status().unwrap().success());
+    };
+    target.ask("leak 10 100");
+    limit_processes("0");
+    let starved = memleak.report();
+    assert!(starved.has_note("cannot start a process"), "{starved}");
+    limit_processes("1000");
+    let report = memleak.report();
+    let site = report.heap().through("leak").only();
+    assert!(site.frames()[0]["line"].is_u64() && !report.has_note("Frames in"), "{report}");
 }

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::process::Command;
 
-use memleak_tests::{Memleak, Program, Report, Target};
+use memleak_tests::{Memleak, Process, Program, Report, Target};
+use serde_json::json;
 
 const SPLIT: &str = "objcopy --only-keep-debug $1 $1.debug; strip $1";
 const LINK: &str = "objcopy --add-gnu-debuglink=$1.debug $1";
@@ -47,8 +48,12 @@ fn innermost(report: &Report) -> (&str, bool) {
 fn what_dwz_moved_to_a_shared_file_is_found() {
     let shared = "cp $1.debug twin.debug; dwz -m common.debug -M common.debug $1.debug twin.debug
                   readelf -S $1.debug 2>&1 | grep -q gnu_debugalt";
-    let report = report_of(&plugin().then(SPLIT).then(shared).then(LINK));
-    assert_eq!(innermost(&report), ("private_leak", true), "{report}");
+    let public = plugin().then(SPLIT).then(shared).then(LINK);
+    for plugin in [public.clone(), public.then("chmod go= $1 *.debug")] {
+        let report = report_of(&plugin);
+        assert_eq!(innermost(&report), ("private_leak", true), "{report}");
+        assert!(!report.has_note("lack"), "{report}");
+    }
 }
 
 #[test]
@@ -115,4 +120,39 @@ fn a_debug_file_that_the_target_cannot_read_gives_no_names() {
 fn without_chroot_a_files_links_are_still_not_followed() {
     let linked = plugin().then("cp $1 $1.debug").then(LINK).then("rm $1.debug; mkfifo $1.debug");
     assert_eq!(innermost(&report_with(&linked, &[], &["sys_chroot"])), ("private_leak", true));
+}
+
+#[test]
+fn files_that_only_their_owner_can_read_give_names() {
+    let private = plugin().then("chmod go= $1");
+    for lacking in [&[][..], &["sys_chroot"], &["kill"], &["setuid"]] {
+        assert_eq!(innermost(&report_with(&private, &[], lacking)), ("private_leak", true));
+    }
+}
+
+/// The child is too short-lived to catch under memleak, so the test is its parent.
+#[test]
+fn the_child_that_reads_symbols_has_no_privileges() {
+    let kallsyms = std::fs::read_to_string("/proc/kallsyms").unwrap();
+    let address = kallsyms.lines().find_map(|line| line.strip_suffix(" T schedule")).unwrap();
+    let address = u64::from_str_radix(address, 16).unwrap();
+    let files = json!({"confined": true, "tables": ["/3"], "dwarf": "/3", "offsets": [0]});
+    for (request, answer) in [
+        (json!({"Files": files}), r#"{"Ok":"#),
+        (json!({"Kernel": {"addresses": [address]}}), "schedule"),
+    ] {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"exec "$0" symbolize 3<"$1""#]);
+        let mut child =
+            Process::spawn(command.arg(Memleak::command().get_program()).arg(plugin().build()));
+        child.send(&request.to_string());
+        child.close_stdin();
+        let ended = child.wait();
+        assert!(ended.stdout.contains(answer), "{ended:?}");
+        // It has not been reaped, so its last credentials still show.
+        let status = procfs::process::Process::new(child.pid() as i32).unwrap().status().unwrap();
+        assert_eq!((status.capeff, status.capprm, status.nonewprivs), (0, 0, Some(1)));
+        assert_eq!([status.ruid, status.euid, status.suid, status.egid], [65534; 4]);
+        assert!(status.groups.is_empty());
+    }
 }

@@ -54,65 +54,100 @@ impl Call {
     }
 }
 
-pub fn in_kernel(addresses: &[u64]) -> Result<Vec<Place>> {
-    let kernel = Kernel { vmlinux: MaybeDefault::None, debug_syms: false, ..Kernel::default() };
-    let symbolizer = Symbolizer::new();
-    let found = symbolizer.symbolize(&Source::Kernel(kernel), Input::AbsAddr(addresses))?;
-    let place = |found: &Symbolized| found.as_sym().map(place).unwrap_or_default();
-    Ok(found.iter().map(place).collect())
+/// The kernel's symbols. Reading their addresses takes privileges, and looking them up does not.
+pub struct KernelSymbols(Symbolizer);
+
+impl KernelSymbols {
+    pub fn open() -> Result<Self> {
+        let symbols = Self(Symbolizer::builder().enable_auto_reload(false).build());
+        symbols.look_up(&[])?;
+        Ok(symbols)
+    }
+
+    pub fn look_up(&self, addresses: &[u64]) -> Result<Vec<Place>> {
+        let kernel = Kernel { vmlinux: MaybeDefault::None, debug_syms: false, ..Kernel::default() };
+        let found = self.0.symbolize(&Source::Kernel(kernel), Input::AbsAddr(addresses))?;
+        let place = |found: &Symbolized| found.as_sym().map(place).unwrap_or_default();
+        Ok(found.iter().map(place).collect())
+    }
 }
 
-/// Looks in the symbol tables of `tables`, in order, and in the DWARF of `dwarf`.
-pub fn in_files(tables: &[PathBuf], dwarf: Option<&Path>, offsets: &[u64]) -> Result<Vec<Place>> {
-    let symbolizer = Symbolizer::builder()
-        .enable_auto_reload(false)
-        .enable_demangling(false)
-        .set_debug_dirs(Some(Vec::<PathBuf>::new()))
-        .build();
-    let source = |path: &Path, debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(path) });
-    let find = |source: &Source, offset| {
-        let found = symbolizer.symbolize_single(source, Input::VirtOffset(offset));
-        // A symbol without a size would lend its name to all the stripped code after it. A
-        // function that DWARF has in several pieces lacks a size too, but has lines.
-        let covers = |sym: &Sym| sym.size.is_some() || sym.offset == 0 || sym.code_info.is_some();
-        found.map(|found| found.into_sym().filter(covers))
-    };
-    let sources: Vec<_> = tables.iter().map(|path| source(path, false)).collect();
-    let dwarf = dwarf.map(|path| source(path, true));
-    let exported =
-        LazyCell::new(|| tables.last().and_then(|path| exported(path)).unwrap_or_default());
+/// A module's files. Opening them may take privileges, so it parses nothing.
+pub struct Files {
+    symbolizer: Symbolizer,
+    tables: Vec<Source<'static>>,
+    dwarf: Option<Source<'static>>,
+    /// The last of the tables.
+    module: Option<File>,
+}
 
-    let mut places = Vec::with_capacity(offsets.len());
-    for &offset in offsets {
-        let listed = sources.iter().find_map(|table| find(table, offset).ok()?);
-        let described = dwarf.as_ref().map(|dwarf| find(dwarf, offset)).transpose()?.flatten();
-        places.push(match (described, listed) {
-            (Some(mut described), Some(listed)) => {
-                // GCC's DWARF gives a lambda or a static C++ function no qualified name.
-                if !described.name.starts_with("_Z") && listed.name.starts_with("_Z")
-                    || described.name.is_empty()
-                {
-                    described.name = listed.name;
-                }
-                place(&described)
-            }
-            (Some(only), None) | (None, Some(only)) => place(&only),
-            (None, None) => {
-                let before = exported[..exported.partition_point(|(at, ..)| *at <= offset)].last();
-                let covering = before.filter(|(at, size, _)| offset - at < *size);
-                covering
-                    .map(|(at, _, name)| Place::named(names::function(name), offset - at))
-                    .unwrap_or_default()
-            }
-        });
+impl Files {
+    pub fn open(tables: &[PathBuf], dwarf: Option<&Path>) -> Self {
+        let symbolizer = Symbolizer::builder()
+            .enable_auto_reload(false)
+            .enable_demangling(false)
+            .set_debug_dirs(Some(Vec::<PathBuf>::new()))
+            .build();
+        let source = |path: &Path, debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(path) });
+        for path in tables.iter().map(PathBuf::as_path).chain(dwarf) {
+            // Asked for no address, blazesym only maps the file, and keeps it. A failure comes again
+            // in the lookup, which knows whether it matters.
+            let _ = symbolizer.symbolize(&source(path, false), Input::VirtOffset(&[]));
+        }
+        Self {
+            symbolizer,
+            tables: tables.iter().map(|path| source(path, false)).collect(),
+            dwarf: dwarf.map(|path| source(path, true)),
+            module: tables.last().and_then(|path| File::open(path).ok()),
+        }
     }
-    Ok(places)
+
+    /// Looks in the symbol tables, in order, and in the DWARF.
+    pub fn look_up(&self, offsets: &[u64]) -> Result<Vec<Place>> {
+        let Self { symbolizer, tables, dwarf, module } = self;
+        let find = |source: &Source, offset| {
+            let found = symbolizer.symbolize_single(source, Input::VirtOffset(offset));
+            // A symbol without a size would lend its name to all the stripped code after it. A
+            // function that DWARF has in several pieces lacks a size too, but has lines.
+            let covers =
+                |sym: &Sym| sym.size.is_some() || sym.offset == 0 || sym.code_info.is_some();
+            found.map(|found| found.into_sym().filter(covers))
+        };
+        let exported = LazyCell::new(|| module.as_ref().and_then(exported).unwrap_or_default());
+
+        let mut places = Vec::with_capacity(offsets.len());
+        for &offset in offsets {
+            let listed = tables.iter().find_map(|table| find(table, offset).ok()?);
+            let described = dwarf.as_ref().map(|dwarf| find(dwarf, offset)).transpose()?.flatten();
+            places.push(match (described, listed) {
+                (Some(mut described), Some(listed)) => {
+                    // GCC's DWARF gives a lambda or a static C++ function no qualified name.
+                    if !described.name.starts_with("_Z") && listed.name.starts_with("_Z")
+                        || described.name.is_empty()
+                    {
+                        described.name = listed.name;
+                    }
+                    place(&described)
+                }
+                (Some(only), None) | (None, Some(only)) => place(&only),
+                (None, None) => {
+                    let before =
+                        exported[..exported.partition_point(|(at, ..)| *at <= offset)].last();
+                    let covering = before.filter(|(at, size, _)| offset - at < *size);
+                    covering
+                        .map(|(at, _, name)| Place::named(names::function(name), offset - at))
+                        .unwrap_or_default()
+                }
+            });
+        }
+        Ok(places)
+    }
 }
 
 /// The dynamic symbols, sorted, as address, size and name. blazesym does not get to them behind a
 /// symbol without a size, and MiniDebugInfo has such symbols but leaves the dynamic ones out.
-fn exported(path: &Path) -> Option<Vec<(u64, u64, String)>> {
-    let file = ReadCache::new(File::open(path).ok()?);
+fn exported(file: &File) -> Option<Vec<(u64, u64, String)>> {
+    let file = ReadCache::new(file);
     let elf = ElfFile64::<object::LittleEndian, _>::parse(&file).ok()?;
     let defined =
         elf.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.size() > 0);

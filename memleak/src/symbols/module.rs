@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::debug_files::{DebugFiles, Detail, hex};
 use super::lookup::Place;
 use super::perf_map::PerfMap;
+use super::sandbox::NotStarted;
 use super::{names, sandbox};
 use crate::snapshot;
 use crate::target::Access;
@@ -45,6 +46,8 @@ pub struct Module {
     places: FxHashMap<u64, Place>,
     /// Why names or lines are missing, if something went wrong.
     pub trouble: Option<String>,
+    /// The same, if it will not be tried again.
+    given_up: Option<String>,
 }
 
 enum Origin {
@@ -83,6 +86,7 @@ impl Module {
             lines: true,
             places: FxHashMap::default(),
             trouble: None,
+            given_up: None,
         }
     }
 
@@ -104,6 +108,7 @@ impl Module {
 
     /// Looks up those of the sorted `offsets` that are not known yet.
     pub fn learn(&mut self, offsets: &[u64]) {
+        self.trouble.clone_from(&self.given_up);
         if self.places.len() > MAX_CACHED {
             self.places.retain(|offset, _| offsets.binary_search(offset).is_ok());
         }
@@ -120,6 +125,13 @@ impl Module {
         loop {
             match self.look_up(&new) {
                 Ok(places) => return self.places.extend(new.into_iter().zip(places)),
+                Err(error) if error.is::<NotStarted>() => {
+                    let path = &self.described.path;
+                    self.trouble = Some(format!(
+                        "Frames in {path} lack names for now ({error}); the next report tries again."
+                    ));
+                    return;
+                }
                 Err(error) => self.settle_for_less(&error),
             }
         }
@@ -129,9 +141,13 @@ impl Module {
         match &self.origin {
             Origin::Unopened { file, path, build_id, access } => {
                 let files = DebugFiles::find(file.clone(), path, build_id.as_deref(), access);
-                self.lines &= files.detail() == Detail::Lines;
-                self.origin = Origin::Files(files);
-                self.look_up(offsets)
+                let lines = self.lines && files.detail() == Detail::Lines;
+                let places = sandbox::in_files(&files, lines, offsets);
+                // The search takes threads, so it may have failed for the same reason.
+                if !places.as_ref().is_err_and(|error| error.is::<NotStarted>()) {
+                    (self.lines, self.origin) = (lines, Origin::Files(files));
+                }
+                places
             }
             Origin::Files(files) => sandbox::in_files(files, self.lines, offsets),
             Origin::Jit(map) => Ok(map.look_up(offsets)),
@@ -153,7 +169,8 @@ impl Module {
             }
         };
         let (path, why) = (&self.described.path, names::shown(&format!("{error:#}")));
-        self.trouble =
+        self.given_up =
             Some(format!("Frames in {path} lack {lost}: its {what} could not be read ({why})."));
+        self.trouble.clone_from(&self.given_up);
     }
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{
     Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
 };
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
 use self::breakpoint::Breakpoint;
 use self::user::User;
@@ -39,6 +40,7 @@ impl Launched {
         let prepare = move || {
             // Changing user clears the death signal, so it comes first.
             user.as_ref().map_or(Ok(()), User::assume)?;
+            drop_capabilities()?;
             set_parent_process_death_signal(Some(Signal::TERM))?;
             ptrace(libc::PTRACE_TRACEME, None, 0)
         };
@@ -90,6 +92,17 @@ impl Drop for Launched {
             let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
         }
     }
+}
+
+/// The capabilities that memleak was granted are not the command's. Emptying the inheritable set
+/// empties the ambient one. Root's own are kept, since its command is root's too.
+fn drop_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    let mut sets = CapabilitySets { inheritable: none, ..capabilities(None)? };
+    if !rustix::process::geteuid().is_root() {
+        (sets.effective, sets.permitted) = (none, none);
+    }
+    Ok(set_capabilities(None, sets)?)
 }
 
 /// Other signals are passed on.

@@ -2,16 +2,21 @@
 //!
 //! blazesym maps its input, so a truncation is a SIGBUS; it inflates sections of any size; and it
 //! opens whatever path a file names as its debug link. A child can be limited, shut away from the
-//! file system and killed, and its memory goes back to the host after each lookup.
+//! file system, left without privileges and killed, and its memory goes back to the host after each
+//! lookup.
 
+mod privileges;
+
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +35,20 @@ pub const SUBCOMMAND: &str = "symbolize";
 const MAX_TIME: Duration = Duration::from_secs(20);
 const MAX_MEMORY: u64 = 1 << 30;
 const MAX_ANSWER: u64 = 256 << 20;
+/// How long to wait before each further try at starting the child.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
+
+/// The host had no process or descriptor to spare. That says nothing about the files.
+#[derive(Debug)]
+pub struct NotStarted(io::Error);
+
+impl fmt::Display for NotStarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot start a process: {}", self.0)
+    }
+}
+
+impl std::error::Error for NotStarted {}
 
 #[derive(Serialize, Deserialize)]
 enum Request {
@@ -38,7 +57,7 @@ enum Request {
 }
 
 pub fn in_kernel(addresses: &[u64]) -> Result<Vec<Place>> {
-    ask(&Request::Kernel { addresses: addresses.to_vec() }, Vec::new())
+    ask(&Request::Kernel { addresses: addresses.to_vec() }, &[])
 }
 
 pub fn in_files(files: &DebugFiles, with_dwarf: bool, offsets: &[u64]) -> Result<Vec<Place>> {
@@ -55,23 +74,33 @@ pub fn in_files(files: &DebugFiles, with_dwarf: bool, offsets: &[u64]) -> Result
     let separate = files.separate.as_ref().map(|found| &found.file);
     let tables =
         separate.into_iter().chain([&*files.module]).map(|file| give(file).into()).collect();
-    let copy;
+    let (copy, shared_copy);
     let dwarf = if !with_dwarf {
         None
     } else if confined && files.shared.is_none() {
         Some(give(files.richest()).into())
     } else {
         let sections = Sections::read(files.richest()).context("it is not an ELF file")?;
-        let path = files.shared.as_ref().map(|found| give(&found.file));
+        // The child opens this one only after it has given up its privileges.
+        let path = match files.shared.as_ref().map(|found| &found.file) {
+            Some(file) if file.metadata()?.mode() & 0o444 != 0o444 => {
+                let shared = Sections::read(file).context("its dwz file is not an ELF file")?;
+                shared_copy = shared.relinked(None)?;
+                Some(give(&shared_copy))
+            }
+            file => file.map(&mut give),
+        };
         let link = sections.shared_link();
         copy = sections.relinked(path.as_deref().zip(link.as_ref().map(|(_, id)| &id[..])))?;
         Some(give(&copy).into())
     };
-    ask(&Request::Files { confined, tables, dwarf, offsets: offsets.to_vec() }, given)
+    ask(&Request::Files { confined, tables, dwarf, offsets: offsets.to_vec() }, &given)
 }
 
-fn ask(request: &Request, files: Vec<RawFd>) -> Result<Vec<Place>> {
-    let (mut ours, theirs) = UnixStream::pair()?;
+/// Starts a child that inherits `files`, and returns it with the socket to it.
+fn start(files: &[RawFd]) -> io::Result<(Child, UnixStream)> {
+    let files = files.to_vec();
+    let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("memleak").arg(SUBCOMMAND).stderr(Stdio::null());
     command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
@@ -85,8 +114,17 @@ fn ask(request: &Request, files: Vec<RawFd>) -> Result<Vec<Place>> {
             Ok(files.iter().try_for_each(inherit)?)
         });
     }
-    let mut child = command.spawn().context("cannot start a process")?;
-    drop(command);
+    Ok((command.spawn()?, ours))
+}
+
+fn ask(request: &Request, files: &[RawFd]) -> Result<Vec<Place>> {
+    let started = RETRY_DELAYS.into_iter().fold(start(files), |started, delay| {
+        started.or_else(|_| {
+            std::thread::sleep(delay);
+            start(files)
+        })
+    });
+    let (mut child, mut ours) = started.map_err(NotStarted)?;
 
     let mut answer = Vec::new();
     let exchange = (|| {
@@ -96,9 +134,10 @@ fn ask(request: &Request, files: Vec<RawFd>) -> Result<Vec<Place>> {
         ours.shutdown(Shutdown::Write)?;
         (&ours).take(MAX_ANSWER).read_to_end(&mut answer)
     })();
-    child.kill()?;
+    // Without CAP_KILL this fails once the child is another user's. Its own alarm then ends it.
+    let _ = child.kill();
     // A child that waits for a hung file system cannot be reaped until that answers.
-    std::thread::spawn(move || child.wait());
+    let _ = std::thread::Builder::new().spawn(move || child.wait());
 
     let late = exchange.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
     ensure!(!late, "it took more than {} s", MAX_TIME.as_secs());
@@ -117,7 +156,9 @@ pub fn serve() -> Result<()> {
 }
 
 fn answer(request: Request) -> Result<Vec<Place>> {
-    // The time limit also ends a child whose parent was killed.
+    // The time limits end a child whose parent was killed, or may not kill it.
+    // SAFETY: setting an alarm touches no memory.
+    unsafe { libc::alarm(MAX_TIME.as_secs() as u32 + 1) };
     let limits =
         [(Resource::Data, MAX_MEMORY), (Resource::Cpu, MAX_TIME.as_secs()), (Resource::Core, 0)];
     for (resource, limit) in limits {
@@ -129,13 +170,19 @@ fn answer(request: Request) -> Result<Vec<Place>> {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
     match request {
-        Request::Kernel { addresses } => lookup::in_kernel(&addresses),
+        Request::Kernel { addresses } => {
+            let kernel = lookup::KernelSymbols::open()?;
+            privileges::drop_all()?;
+            kernel.look_up(&addresses)
+        }
         Request::Files { confined, tables, dwarf, offsets } => {
             if confined {
                 std::os::unix::fs::chroot("/proc/self/fd")?;
                 std::env::set_current_dir("/")?;
             }
-            lookup::in_files(&tables, dwarf.as_deref(), &offsets)
+            let files = lookup::Files::open(&tables, dwarf.as_deref());
+            privileges::drop_all()?;
+            files.look_up(&offsets)
         }
     }
 }
