@@ -14,6 +14,11 @@ mod target;
 mod tracer;
 mod units;
 
-fn main() -> std::process::ExitCode {
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == scan::pause::helper::NAME) {
+        return scan::pause::helper::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     cli::main()
 }

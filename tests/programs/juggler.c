@@ -2,7 +2,6 @@
 // heap and a register. One further block is really lost.
 //
 //     juggle    starts the threads
-//     stack     starts one that keeps pushing blocks onto the front of a list instead
 //     signals   answers how many SIGRTMIN it has taken
 #include <pthread.h>
 #include <signal.h>
@@ -41,19 +40,6 @@ static void *juggle(void *seed) {
     return 0;
 }
 
-void **front;
-
-FRAME static void push(void) {
-    void **added = calloc(1, 1000);
-    *added = front;
-    keep(front = added);
-}
-
-static void *stack(void *unused) {
-    for (int left = 100000; left--; usleep(3000)) push();
-    return unused;
-}
-
 int main(void) {
     far = calloc(SLOTS, sizeof *far);
     signal(SIGRTMIN, count_signal);
@@ -67,9 +53,6 @@ int main(void) {
             }
             for (long i = 1; i <= 2; i++) require(pthread_create(&thread, 0, juggle, (void *)i) == 0);
             apart(lose_one);
-        } else if (is(&c, "stack")) {
-            push();
-            require(pthread_create(&thread, 0, stack, 0) == 0);
         } else if (!is(&c, "signals")) unknown(&c);
     }
 }

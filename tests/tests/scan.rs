@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use memleak_tests::{Memleak, Process, Program, Report, Signal, Site, Target, eventually};
+use memleak_tests::{
+    Memleak, Process, Program, Report, Signal, Site, Target, children, eventually,
+};
 
 /// Long enough for a debug build on a loaded machine.
 const PAUSE: &str = "--pause=100s";
@@ -173,12 +175,15 @@ fn a_busy_target_has_no_false_loss_and_loses_no_signal_under_pause() {
 }
 
 #[test]
-fn a_list_that_grows_at_its_head_during_the_scan_is_not_lost() {
-    let (mut target, mut memleak) = Program::new("juggler.c").start_traced(&["--scan"]);
-    target.ask("stack");
+fn a_list_that_grows_at_its_head_during_the_scan_is_held_by_its_global() {
+    let (mut target, mut memleak) = Program::new("list_head.c").start_traced(&["--scan"]);
+    target.ask("grow");
     for _ in 0..ROUNDS {
         let report = memleak.report();
         assert_eq!(unreferenced(&report, "push"), 0, "{report}");
+        for site in report.heap().through("push").live().iter() {
+            assert_eq!(site["held_by"], serde_json::json!(["newest"]), "{report}");
+        }
     }
     target.finish();
 }
@@ -190,17 +195,36 @@ fn large_target(flag: &str) -> (Target, Memleak) {
     (target, memleak)
 }
 
-#[test]
-fn the_target_resumes_if_memleak_is_killed_during_a_pause() {
-    let (mut target, mut memleak) = large_target(PAUSE);
+fn stop_during_a_pause(target: &Target, memleak: &mut Memleak, stop: fn(&mut Process)) {
     eventually("memleak to be caught in a pause", || {
         memleak.signal(Signal::CONT);
         memleak.signal(Signal::USR1);
-        (states(&target) == "t").then(|| memleak.pause())?;
-        (states(&target) == "t").then_some(())
+        (states(target) == "t").then(|| stop(memleak))?;
+        (states(target) == "t").then_some(())
     });
+}
+
+#[test]
+fn the_target_resumes_if_memleak_is_killed_during_a_pause() {
+    let (mut target, mut memleak) = large_target("--pause=1h");
+    stop_during_a_pause(&target, &mut memleak, Process::pause);
     memleak.signal(Signal::KILL);
     assert_eq!(target.ask("serve 1"), 1001);
+}
+
+#[test]
+fn the_target_resumes_at_the_limit_while_memleak_is_stopped() {
+    for stop in [Process::suspend, Process::pause] {
+        let (mut target, mut memleak) = large_target("--pause=2s");
+        stop_during_a_pause(&target, &mut memleak, stop);
+        // As when all of a service's processes are stopped.
+        for child in children(memleak.pid()) {
+            // SAFETY: this only sends a signal, to a process that its stopped parent cannot reap.
+            unsafe { libc::kill(child as i32, libc::SIGSTOP) };
+        }
+        assert_eq!(target.ask("serve 1"), 1001);
+        assert!(states(&memleak).contains('T'), "{}", states(&memleak));
+    }
 }
 
 #[test]

@@ -120,7 +120,7 @@ pub fn add(
         }
     }
 
-    let mut largest: Vec<_> = shares.iter().collect();
+    let mut largest: Vec<_> = shares.iter().filter(|(_, share)| share.weight > 0).collect();
     largest.sort_unstable_by_key(|&(key, share)| (Reverse(share.bytes), key));
     let mut steps = 0;
     for (&(site, holder), share) in largest {

@@ -6,11 +6,10 @@ mod holders;
 mod layout;
 mod memory;
 mod naming;
-mod pause;
+pub mod pause;
 mod peek;
 mod process;
 mod progress;
-mod registers;
 
 use std::time::Duration;
 
@@ -26,6 +25,7 @@ use rustc_hash::FxHashMap;
 use crate::render::Stacks;
 use crate::session::Session;
 use crate::snapshot::{Method, Scan, Snapshot, View};
+use crate::tracer::monotonic_now;
 use crate::units::printable;
 
 /// What a scan could not know.
@@ -53,9 +53,10 @@ pub fn holders(session: &Session, pause: Option<Duration>, snapshot: &mut Snapsh
     };
     let (progress, mut doubts) = (Progress::new(), Vec::new());
     let (mut findings, mut scanned) = (FxHashMap::default(), false);
+    let began = monotonic_now();
     for (pid, generation) in running {
-        let scanner =
-            Scanner { pid, blocks: &|| nodes(session, generation, view), progress: &progress };
+        let blocks = || nodes(session, generation, view, began);
+        let scanner = Scanner { pid, blocks: &blocks, progress: &progress };
         match scanner.run(pause, &mut doubts) {
             Ok(pass) => {
                 let namer = Namer { pid, areas: &pass.areas, threads: &pass.threads };
@@ -86,7 +87,8 @@ pub fn holders(session: &Session, pause: Option<Duration>, snapshot: &mut Snapsh
 }
 
 /// A process's blocks, with their sites as indexes into `view`. One past the last is a new site.
-fn nodes(session: &Session, generation: Generation, view: &View) -> Result<Vec<Node>> {
+/// Those born since `began` are no part of `view`, and weigh nothing.
+fn nodes(session: &Session, generation: Generation, view: &View, began: u64) -> Result<Vec<Node>> {
     /// A pool's function may return anything; no address or size in user space is larger.
     const LARGEST: u64 = 1 << 55;
     let indexes: FxHashMap<_, _> = view.sites.iter().map(|site| site.id).zip(0..).collect();
@@ -98,7 +100,7 @@ fn nodes(session: &Session, generation: Generation, view: &View) -> Result<Vec<N
                 start: key.address,
                 size: block.size,
                 site: site.copied().unwrap_or(view.sites.len() as u32),
-                weight: block.weight.0,
+                weight: if block.born < began { block.weight.0 } else { 0 },
                 birth: block.born as u32,
                 slack: 0,
             });

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::graph::{Class, Graph, MAX_LINKS, Node, Reach};
+use super::graph::{Class, Graph, MAX_LINKS, Node, Reach, Root};
 use super::layout::{self, Area, AreaKind, Thread};
-use super::memory::ProcessMemory;
+use super::memory::{ProcessMemory, STREAMING, WORD, Window};
 use super::pause::Pause;
 use super::progress::Progress;
 use super::{Doubt, glibc};
@@ -15,6 +15,11 @@ use crate::units;
 
 /// Lets pointers in flight land, and the clock that tells blocks apart tick.
 const BETWEEN_PASSES: Duration = Duration::from_millis(20);
+/// How far into a file's data the arena and the heads of lists are looked for. Beyond lie large
+/// arrays, and the anonymous memory that the kernel joins to them.
+const MAX_SEARCHED: u64 = 16 << 20;
+/// How many words of globals are kept from before the blocks are listed.
+const MAX_GLOBALS: usize = 1 << 20;
 
 /// One look at all of a process's memory.
 pub struct Pass {
@@ -65,15 +70,43 @@ impl Scanner<'_> {
         Ok(pass)
     }
 
-    fn pass(&self, paused: Option<&[Thread]>, may_be_lost: impl Fn(&Node) -> bool) -> Result<Pass> {
-        let mut nodes = (self.blocks)()?;
-        nodes.sort_unstable_by_key(|node| node.start);
+    /// The process's threads, its areas and its memory. `report` is told the length of each read.
+    fn open<'a>(
+        &self,
+        report: &'a dyn Fn(u64),
+    ) -> Result<(Vec<u32>, Vec<Area>, ProcessMemory<'a>)> {
         let tids = layout::live_threads(self.pid).unwrap_or_default();
         let task = layout::any_task(self.pid, &tids)?;
         let areas = layout::areas(&task).context("its mappings cannot be read")?;
-        let report = |bytes| self.progress.advance(bytes);
-        let memory = ProcessMemory::open(&task, layout::readable(&areas), &report)
+        let memory = ProcessMemory::open(&task, layout::readable(&areas), report)
             .context("its memory cannot be opened (that takes root, or CAP_SYS_PTRACE)")?;
+        Ok((tids, areas, memory))
+    }
+
+    /// The address and value of each global that is not zero, read before the blocks are listed.
+    /// Afterwards the head of a growing list points to a newer block, which leads nowhere.
+    fn globals(&self) -> Result<Vec<(u64, u64)>> {
+        let report = |bytes| self.progress.advance(bytes);
+        let (_, areas, memory) = self.open(&report)?;
+        let (mut window, mut globals) = (Window::new(&memory, STREAMING), Vec::new());
+        for Area { range, kind, .. } in areas {
+            if matches!(kind, AreaKind::Data { .. }) {
+                window.runs(range.start..range.end.min(range.start + MAX_SEARCHED), |at, words| {
+                    let words = (at..).step_by(WORD as usize).zip(words.iter().copied());
+                    let room = MAX_GLOBALS - globals.len();
+                    globals.extend(words.filter(|&(_, value)| value != 0).take(room));
+                });
+            }
+        }
+        Ok(globals)
+    }
+
+    fn pass(&self, paused: Option<&[Thread]>, may_be_lost: impl Fn(&Node) -> bool) -> Result<Pass> {
+        let earlier = if paused.is_none() { self.globals()? } else { Vec::new() };
+        let mut nodes = (self.blocks)()?;
+        nodes.sort_unstable_by_key(|node| node.start);
+        let report = |bytes| self.progress.advance(bytes);
+        let (tids, areas, memory) = self.open(&report)?;
         let written = areas.iter().map(|area| area.written).sum();
 
         self.progress.begin(self.pid, "walking the heap", written);
@@ -87,8 +120,16 @@ impl Scanner<'_> {
         let roots = without(areas.iter().map(|area| area.roots(&threads)), &survey.free);
         drop(survey.free);
         let mut graph = Graph::read(&memory, &nodes, &roots, MAX_LINKS);
+        for (address, value) in earlier {
+            // Its library may have been unloaded since.
+            let area = areas.get(areas.partition_point(|area| area.range.end <= address));
+            if area.is_some_and(|area| area.range.contains(&address)) {
+                graph.add_root(Root::new(Class::Global, address), value);
+            }
+        }
         for thread in &threads {
-            thread.registers.iter().for_each(|&value| graph.add_register(thread.tid, value));
+            let root = Root::new(Class::Register, thread.tid.into());
+            thread.registers.iter().for_each(|&value| graph.add_root(root, value));
         }
         let reach = graph.reach(may_be_lost);
         // Memory that is gone reads as empty, and everything would seem lost.
@@ -106,8 +147,6 @@ impl Pass {
 
 /// Where glibc's main arena may be: in its library, or else in a static program.
 fn allocator_data(areas: &[Area]) -> impl Iterator<Item = Range<u64>> {
-    /// The arena is initialised data, which comes first.
-    const MAX_SEARCHED: u64 = 16 << 20;
     let files = areas.iter().filter_map(|area| match &area.kind {
         AreaKind::Data { path, .. } => Some((path.file_name()?.to_str()?, &area.range)),
         _ => None,

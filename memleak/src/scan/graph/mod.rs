@@ -205,10 +205,11 @@ impl<'a, M: Memory> Graph<'a, M> {
         Self { memory, index, roots, links, starts }
     }
 
-    pub fn add_register(&mut self, tid: u32, value: u64) {
+    /// Adds a pointer that was read apart from the memory.
+    pub fn add_root(&mut self, root: Root, value: u64) {
         if let Some(node) = self.index.find(value) {
-            let root = &mut self.roots[node as usize];
-            *root = Root::new(Class::Register, tid.into()).min(*root);
+            let best = &mut self.roots[node as usize];
+            *best = root.min(*best);
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::layout::Thread;
 use crate::machine;
+use crate::scan::layout::Thread;
 
 /// Fails with `ESRCH` until the calling thread's tracee has stopped.
 pub fn read(tid: u32) -> io::Result<Thread> {
