@@ -13,6 +13,8 @@ pub struct Args {
     #[arg(value_name = "FILE|DIR")]
     input: PathBuf,
     #[command(flatten)]
+    peek: saved::PeekArgs,
+    #[command(flatten)]
     ignore: IgnoreArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -22,6 +24,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let ignore = args.ignore.resolve()?;
     let mut snapshot = saved::newest(&args.input)?;
     ignore.mark(&mut snapshot);
+    args.peek.apply(&mut snapshot);
     args.output.resolve()?.only(&snapshot)?;
     Ok(Outcome::Done)
 }

@@ -5,10 +5,29 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::snapshot::Snapshot;
 use crate::snapshot::read::{self, Problem};
 use crate::snapshot::source::{Named, Source};
+use crate::snapshot::{Snapshot, ViewKind};
 use crate::units;
+
+#[derive(clap::Args)]
+pub struct PeekArgs {
+    /// Show the contents of blocks that were stored with --peek; they may hold secrets
+    #[arg(long)]
+    peek: bool,
+}
+
+impl PeekArgs {
+    /// Takes the contents of blocks out of a report, unless they were asked for.
+    pub fn apply(&self, report: &mut Snapshot) {
+        if !self.peek {
+            for kind in ViewKind::ALL {
+                let sites = report.view_mut(kind).iter_mut().flat_map(|view| &mut view.sites);
+                sites.for_each(|site| site.peeks.clear());
+            }
+        }
+    }
+}
 
 /// Tells the user something that does not stop the command.
 pub fn warn(message: impl std::fmt::Display) {

@@ -37,6 +37,8 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
+    peek: saved::PeekArgs,
+    #[command(flatten)]
     ignore: IgnoreArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -54,6 +56,7 @@ pub fn run(args: Args) -> Result<Outcome> {
             ignore_slower(report, least);
         }
         ignore.mark(report);
+        args.peek.apply(report);
     }
     reports.sort_by(|a, b| fastest(b).unwrap_or(-1.0).total_cmp(&fastest(a).unwrap_or(-1.0)));
     let found = reports.iter().any(|report| fastest(report).is_some());
