@@ -11,7 +11,7 @@ use crate::analysis::{SiteKey, rank, reconcile};
 use crate::snapshot::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use crate::symbols::Named;
 use crate::sync::lock;
-use crate::target::limit::limit;
+use crate::target::limit::{self, limit};
 use crate::target::runtime;
 use crate::target::usage::read_lossy;
 use crate::tracer::{Reading, Stacks};
@@ -46,6 +46,9 @@ impl Session {
         snapshot.notes = notes::all(self, &books, &reading, &snapshot);
         let stacks = books.stacks.select(keys.iter().map(|key| key.stack));
         drop(books);
+        if limit.is_none() {
+            snapshot.notes.extend(self.running().first().and_then(|&(pid, _)| limit::note(pid)));
+        }
 
         self.describe_stacks(&mut snapshot, &keys, &stacks);
         let pids = generations

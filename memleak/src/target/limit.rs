@@ -1,16 +1,25 @@
 //! The memory limit that a process would meet.
 
+use std::cmp::Reverse;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use procfs::process::{MountInfo, Process};
-use procfs::{ProcessCGroup, ProcessCGroups};
+use procfs::process::MountInfo;
+use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::usage::{field, read_lossy};
 use crate::snapshot::{Limit, LimitOwner};
 
+/// The kernel's fixed inode number for the cgroup namespace that it starts with.
+const HOST_NAMESPACE: u64 = 0xEFFF_FFFB;
+
 /// Of the machine's memory and the limits on the process's cgroup and its ancestors, the one with
-/// the least room left.
+/// the least room left. None if the process has gone, or if [`note`] says that it is unknown.
 pub fn limit(pid: u32) -> Option<Limit> {
+    let cgroup = cgroup_limit(pid).ok()?;
     let machine = read_lossy(Path::new("/proc/meminfo")).and_then(|meminfo| {
         Some(Limit {
             of: LimitOwner::Machine,
@@ -18,26 +27,97 @@ pub fn limit(pid: u32) -> Option<Limit> {
             free_bytes: field(&meminfo, "MemAvailable:")? * 1024,
         })
     });
-    let cgroup = Cgroup::of(pid).and_then(|cgroup| cgroup.limit());
     [machine, cgroup].into_iter().flatten().min_by_key(|limit| limit.free_bytes)
+}
+
+/// What a report must say if the process's limit is unknown.
+pub fn note(pid: u32) -> Option<String> {
+    (cgroup_limit(pid).is_err() && super::usage::usage(pid).is_some()).then(|| {
+        "The target's memory limit is unknown, since memleak cannot see all of its cgroups. Run memleak \
+         on the host, or in a container that is privileged and shares the host's PID namespace."
+            .into()
+    })
+}
+
+/// No limit was found, but a cgroup that cannot be seen may have one.
+struct Unknown;
+
+fn cgroup_limit(pid: u32) -> Result<Option<Limit>, Unknown> {
+    let own = Sighting::through(Path::new("/proc/self"), pid).unwrap_or_default();
+    let best = if own.whole { None } else { Sighting::as_init(pid) };
+    match best.filter(|init| init.whole || init.limit.is_some()).unwrap_or(own) {
+        Sighting { limit: None, whole: false } => Err(Unknown),
+        Sighting { limit, .. } => Ok(limit),
+    }
+}
+
+/// What one process's mounts show of another's cgroups.
+#[derive(Default)]
+struct Sighting {
+    limit: Option<Limit>,
+    /// Whether they show the cgroup and all of its ancestors.
+    whole: bool,
+}
+
+impl Sighting {
+    /// `viewer` is a directory in `/proc`. Paths are as the calling thread's cgroup namespace has
+    /// them.
+    fn through(viewer: &Path, pid: u32) -> Option<Self> {
+        let text = read_lossy(Path::new(&format!("/proc/{pid}/cgroup")))?;
+        let ProcessCGroups(groups) = ProcessCGroups::from_buf_read(text.as_bytes()).ok()?;
+        let on_host = Path::new("/proc/thread-self/ns/cgroup")
+            .metadata()
+            .is_ok_and(|namespace| namespace.ino() == HOST_NAMESPACE);
+        // The topmost cgroup has no limit, so nothing need be mounted.
+        if on_host && in_charge(&groups).is_none_or(|group| group.pathname == "/") {
+            return Some(Self { limit: None, whole: true });
+        }
+        let mounts = read_lossy(&viewer.join("mountinfo"))?;
+        let mounts: Vec<_> =
+            mounts.lines().filter_map(|line| MountInfo::from_line(line).ok()).collect();
+        let mut cgroup = Cgroup::locate(&groups, &mounts)?;
+        cgroup.mount = viewer.join("root").join(cgroup.mount.strip_prefix("/").ok()?);
+        let found = cgroup.mount.join(&cgroup.path).is_dir();
+        found.then(|| Self { limit: cgroup.limit(), whole: on_host && cgroup.from_top })
+    }
+
+    /// From a container that shares the host's PID namespace, process 1 has the host's view.
+    fn as_init(pid: u32) -> Option<Self> {
+        // A namespace belongs to a thread, so one that ends afterwards can leave memleak's.
+        let look = move || {
+            let namespace = File::open("/proc/1/ns/cgroup").ok()?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::ControlGroup))
+                .ok()?;
+            Self::through(Path::new("/proc/1"), pid)
+        };
+        std::thread::Builder::new().name("limit".into()).spawn(look).ok()?.join().ok()?
+    }
+}
+
+/// On a hybrid system both versions are mounted, and a version 1 memory controller is the one in
+/// charge.
+fn in_charge(groups: &[ProcessCGroup]) -> Option<&ProcessCGroup> {
+    let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
+    v1.or_else(|| groups.iter().find(|group| group.hierarchy == 0))
 }
 
 /// What one version of the memory controller calls its files.
 #[derive(Debug, PartialEq)]
 struct Controller {
-    limit: &'static str,
+    limits: &'static [&'static str],
     charged: &'static str,
     /// The lines of `memory.stat` that count page cache.
     cache: [&'static str; 2],
 }
 
 const V1: Controller = Controller {
-    limit: "memory.limit_in_bytes",
+    limits: &["memory.limit_in_bytes"],
     charged: "memory.usage_in_bytes",
     cache: ["total_active_file", "total_inactive_file"],
 };
 const V2: Controller = Controller {
-    limit: "memory.max",
+    // Above memory.high the kernel throttles a process that it cannot reclaim from, to a crawl.
+    limits: &["memory.max", "memory.high"],
     charged: "memory.current",
     cache: ["active_file", "inactive_file"],
 };
@@ -48,23 +128,18 @@ struct Cgroup {
     mount: PathBuf,
     /// From `mount`.
     path: PathBuf,
+    /// Whether `mount` shows the whole of the cgroup namespace.
+    from_top: bool,
 }
 
 impl Cgroup {
-    fn of(pid: u32) -> Option<Self> {
-        let ProcessCGroups(groups) = Process::new(pid.try_into().ok()?).ok()?.cgroups().ok()?;
-        Self::locate(&groups, &Process::myself().ok()?.mountinfo().ok()?.0)
-    }
-
-    /// On a hybrid system both versions are mounted, and a version 1 memory controller is the one
-    /// in charge.
+    /// Of several mounts, takes the one that shows the most ancestors.
     fn locate(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Self> {
-        let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
-        let group = v1.or_else(|| groups.iter().find(|group| group.hierarchy == 0))?;
-        mounts.iter().find_map(|mount| {
-            let controller = match (v1, mount.fs_type.as_str()) {
-                (Some(_), "cgroup") if mount.super_options.contains_key("memory") => &V1,
-                (None, "cgroup2") => &V2,
+        let group = in_charge(groups)?;
+        let located = mounts.iter().filter_map(|mount| {
+            let controller = match (group.hierarchy, mount.fs_type.as_str()) {
+                (1.., "cgroup") if mount.super_options.contains_key("memory") => &V1,
+                (0, "cgroup2") => &V2,
                 _ => return None,
             };
             let path = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
@@ -74,8 +149,10 @@ impl Cgroup {
                 controller,
                 mount: mount.mount_point.clone(),
                 path: path.into(),
+                from_top: mount.root == "/",
             })
-        })
+        });
+        located.min_by_key(|cgroup| Reverse(cgroup.path.iter().count()))
     }
 
     fn limit(&self) -> Option<Limit> {
@@ -83,7 +160,8 @@ impl Cgroup {
             let read = |name| read_lossy(&self.mount.join(path).join(name));
             let number = |name| read(name)?.trim().parse::<u64>().ok();
             // No limit is "max" in version 2, and nearly 2^63 in version 1.
-            let bytes = number(self.controller.limit).filter(|&bytes| bytes < 1 << 62)?;
+            let limits = self.controller.limits.iter().copied().filter_map(number);
+            let bytes = limits.min().filter(|&bytes| bytes < 1 << 62)?;
             let stat = read("memory.stat")?;
             let cache = self.controller.cache.iter().filter_map(|name| field(&stat, name)).sum();
             let used = number(self.controller.charged)?.saturating_sub(cache);
@@ -96,8 +174,6 @@ impl Cgroup {
 #[cfg(test)]
 mod tests {
     use std::fs;
-
-    use procfs::FromBufRead;
 
     use super::*;
 
@@ -115,11 +191,21 @@ mod tests {
         let memory = "40 36 0:36 /pod /cg/memory rw - cgroup cgroup rw,memory";
         assert_eq!(
             locate("4:memory:/pod/api\n1:cpu:/\n0::/other\n", &[unified, cpu, memory]),
-            Some(Cgroup { controller: &V1, mount: "/cg/memory".into(), path: "api".into() })
+            Some(Cgroup {
+                controller: &V1,
+                mount: "/cg/memory".into(),
+                path: "api".into(),
+                from_top: false
+            })
         );
         assert_eq!(
             locate("0::/a/b\n", &[unified]),
-            Some(Cgroup { controller: &V2, mount: "/cg/unified".into(), path: "a/b".into() })
+            Some(Cgroup {
+                controller: &V2,
+                mount: "/cg/unified".into(),
+                path: "a/b".into(),
+                from_top: true
+            })
         );
         assert_eq!(locate("0::/../elsewhere\n", &[unified]), None);
     }
@@ -135,19 +221,25 @@ mod tests {
                 let [active, inactive] = controller.cache;
                 let stat = format!("file 999\n{active} 30\n{inactive} 20\n");
                 fs::create_dir(&directory).unwrap();
-                fs::write(directory.join(controller.limit), limit).unwrap();
+                fs::write(directory.join(controller.limits[0]), limit).unwrap();
                 fs::write(directory.join(controller.charged), charged).unwrap();
                 fs::write(directory.join("memory.stat"), stat).unwrap();
             }
-            let cgroup = Cgroup { controller, mount: mount.path().into(), path: "a/b/c".into() };
+            let cgroup = Cgroup {
+                controller,
+                mount: mount.path().into(),
+                path: "a/b/c".into(),
+                from_top: true,
+            };
             let expected = Limit { of: LimitOwner::Cgroup, bytes: 1000, free_bytes: 150 };
             assert_eq!(cgroup.limit(), Some(expected));
         }
     }
 
     #[test]
-    fn a_live_process_has_a_limit() {
-        let limit = limit(std::process::id()).unwrap();
-        assert!(limit.free_bytes < limit.bytes);
+    fn a_live_process_has_a_limit_or_a_note() {
+        let pid = std::process::id();
+        assert_ne!(limit(pid).is_some(), note(pid).is_some());
+        assert_eq!((limit(u32::MAX), note(u32::MAX)), (None, None));
     }
 }
