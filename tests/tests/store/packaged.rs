@@ -74,6 +74,11 @@ fn the_units_run_within_their_capabilities() {
     ];
     let recorder = start(RECORD_UNIT, &changes);
     eventually("a snapshot", || snapshots(store.path()).pop());
+    let threads = procfs::process::Process::new(recorder.pid() as i32).unwrap().tasks().unwrap();
+    let mut threads = threads.filter_map(|thread| thread.ok()?.stat().ok());
+    let governor = threads.find(|thread| thread.comm == "governor").unwrap();
+    assert_eq!(governor.policy, Some(libc::SCHED_FIFO as u32), "the budget relies on it");
+    assert!(!RECORD_UNIT.contains("\nRestrictRealtime="), "it would forbid that");
     recorder.signal(Signal::TERM);
     assert_silent(recorder);
     assert_silent(start(TREND_UNIT, &changes));
