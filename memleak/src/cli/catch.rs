@@ -12,8 +12,8 @@ use memleak_common::event::{Call, CallKind};
 use memleak_common::stack::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Outcome;
 use super::trace::TargetArgs;
+use super::{Outcome, was_read};
 use crate::render;
 use crate::session::{Session, Wake};
 use crate::snapshot::{Address, Site, SiteHash, Snapshot};
@@ -174,7 +174,7 @@ impl Catcher<'_> {
         Ok(())
     }
 
-    fn print(&self, call: &Call) -> Result<()> {
+    fn print(&mut self, call: &Call) -> Result<()> {
         let (mut named, truncated) = self.session.name(&[call.stack])?;
         let stack = named.stacks.remove(0);
         let site =
@@ -203,8 +203,11 @@ impl Catcher<'_> {
         };
         // This stream drops the colours unless it is a terminal.
         let mut stdout = anstream::stdout().lock();
-        writeln!(stdout, "{text}")?;
-        Ok(stdout.flush()?)
+        if !was_read(writeln!(stdout, "{text}").and_then(|()| stdout.flush()))? {
+            // Nobody is waiting for the rest.
+            self.caught = self.wanted();
+        }
+        Ok(())
     }
 }
 

@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use memleak_common::event::{Call, CallKind};
 use memleak_common::stack::View;
 
-use super::Outcome;
 use super::ignore::IgnoreArgs;
 use super::inspect::InspectArgs;
 use super::output::OutputArgs;
 use super::trace::TraceArgs;
-use crate::session::{Session, Wake};
+use super::{Outcome, was_read};
+use crate::session::{Session, Subject, Wake};
 use crate::snapshot::Snapshot;
 use crate::units::{self, parse_milliseconds, parse_positive_duration, parse_size, printable};
 
@@ -66,13 +66,23 @@ pub fn run(args: Args) -> Result<Outcome> {
             Box::new(io::stdout())
         })
     });
+    // When the reader goes, a run that ends by itself goes on to the report that its status is of.
+    let outlasts_reader = args.fail_above.is_some()
+        && (args.count.is_some() || matches!(plan.subject, Subject::Command { .. }));
     let mut session = Session::start(plan)?;
     let _ = writeln!(io::stderr(), "{} Ctrl-C ends it.", session.attached_line());
 
     let (mut reports, mut deadline) = (0, Instant::now() + args.interval);
     let last = loop {
         let wake = match &mut stream {
-            Some(stream) => stream_until(&mut session, deadline, stream)?,
+            Some(calls) => match stream_until(&mut session, deadline, calls)? {
+                Some(wake) => wake,
+                None if outlasts_reader => {
+                    stream = None;
+                    continue;
+                }
+                None => Wake::Interrupted,
+            },
             None => session.wait(deadline),
         };
         let woke = Instant::now();
@@ -87,6 +97,9 @@ pub fn run(args: Args) -> Result<Outcome> {
             break snapshot;
         }
         output.emit(&snapshot)?;
+        if output.is_closed() && !outlasts_reader {
+            break snapshot;
+        }
         // Intervals keep their beat, unless a report was asked for or has overrun the next.
         deadline = Some(deadline + args.interval)
             .filter(|&next| wake == Wake::Deadline && next > woke)
@@ -99,23 +112,23 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(args.fail_above.map_or(Outcome::Done, |most| check_limit(&last, most)))
 }
 
+/// `None` if the reader has gone.
 fn stream_until(
     session: &mut Session,
     deadline: Instant,
     stream: &mut impl Write,
-) -> io::Result<Wake> {
+) -> io::Result<Option<Wake>> {
     loop {
         let wake = session.wait(deadline.min(Instant::now() + STREAM_DELAY));
         // Bounded, since a busy target makes calls faster than they can be printed.
-        for calls in std::iter::repeat_with(|| session.take_calls())
-            .take_while(|calls| !calls.is_empty())
-            .take(64)
-        {
-            calls.iter().try_for_each(|call| print_call(stream, call))?;
+        let batches = std::iter::repeat_with(|| session.take_calls());
+        let mut calls = batches.take_while(|calls| !calls.is_empty()).take(64).flatten();
+        let printed = calls.try_for_each(|call| print_call(stream, &call));
+        if !was_read(printed.and_then(|()| stream.flush()))? {
+            return Ok(None);
         }
-        stream.flush()?;
         if wake != Wake::Deadline || Instant::now() >= deadline {
-            return Ok(wake);
+            return Ok(Some(wake));
         }
     }
 }

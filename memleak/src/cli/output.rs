@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use flate2::write::GzEncoder;
 
+use super::was_read;
 use crate::render::file::Readers;
 use crate::render::{self, Format, Options, Sink, Sort, Weight};
 use crate::snapshot::{Snapshot, ViewKind};
@@ -57,6 +58,11 @@ impl OutputArgs {
         Self { output: Some(path), ..Self::default() }
     }
 
+    /// Whether the flags ask for a report, and do not merely shape one.
+    pub fn asks_for_report(&self) -> bool {
+        self.output.is_some() || self.format.is_some()
+    }
+
     /// Opens the destination, so that a bad one is known before any tracing.
     pub fn resolve(self) -> Result<Output> {
         let path = self.output.as_deref();
@@ -94,6 +100,7 @@ impl OutputArgs {
             failure,
             held_back: None,
             views_mentioned: false,
+            closed: false,
         })
     }
 }
@@ -109,12 +116,18 @@ pub struct Output {
     /// The newest report, when there is room for one only and it could not be taken back.
     held_back: Option<Snapshot>,
     views_mentioned: bool,
+    closed: bool,
 }
 
 impl Output {
     /// Whether standard output carries something that stray text would spoil.
     pub fn machine_stdout(&self) -> bool {
         self.format != Format::Text && matches!(self.sink, Sink::Stdout)
+    }
+
+    /// Whether the reader of a pipe has gone. Further reports are dropped.
+    pub fn is_closed(&self) -> bool {
+        self.closed
     }
 
     /// Whether a report is added to those before it, instead of taking their place.
@@ -161,6 +174,9 @@ impl Output {
     }
 
     fn write(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if self.closed {
+            return Ok(());
+        }
         if let Some(view) = self.options.view.filter(|&view| snapshot.view(view).is_none()) {
             bail!(
                 "the {0} view was not traced; trace with --mode {0}, or drop --view",
@@ -183,6 +199,7 @@ impl Output {
         } else {
             self.sink.replace(&report, readers)
         };
-        written.with_context(|| self.failure.clone())
+        self.closed = !was_read(written).with_context(|| self.failure.clone())?;
+        Ok(())
     }
 }

@@ -186,3 +186,17 @@ fn what_cannot_work_is_refused_before_any_tracing() {
     record_briefly(directory.path(), target.pid(), &["--keep", "0"]).assert_refused("above zero");
     record_briefly(directory.path(), 4_194_304, &["--every", "1"]).assert_refused("no process");
 }
+
+#[test]
+fn flags_that_only_shape_a_report_print_none_beside_a_store() {
+    let (target, store) = (Program::new("leak.c").start(), tempfile::tempdir().unwrap());
+    let record = ["record", "-p", &target.pid().to_string(), "--duration", "0.1"];
+    let stdout = |flags: &[&str]| {
+        let ended = Memleak::run(&[&record[..], &["--store", text(store.path())], flags].concat());
+        assert_eq!((ended.code, &*ended.stderr), (Some(0), ""), "{flags:?}");
+        ended.stdout
+    };
+    assert_eq!(stdout(&["--sizes", "-T", "3", "--sort", "size"]), "");
+    assert_eq!(snapshots(store.path()).len(), 1);
+    assert!(stdout(&["--format", "text"]).contains("stacks with outstanding allocations"));
+}

@@ -80,7 +80,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.store.is_some() || args.output.is_some() || args.listen.is_some(),
         "say where the snapshots go: --store DIR, --output FILE or --listen ADDR"
     );
-    let output = args.output.map(OutputArgs::resolve).transpose()?;
+    // cron mails whatever is printed, so a flag such as --sizes must not start a report by itself.
+    let has_other_home = args.store.is_some() || args.listen.is_some();
+    let output = args.output.filter(|output| output.asks_for_report() || !has_other_home);
+    let output = output.map(OutputArgs::resolve).transpose()?;
     let plan = args.trace.resolve(output.as_ref().is_some_and(Output::machine_stdout))?;
     args.inspect.check(&plan)?;
     let every = args.every.or(args.listen.map(|_| Duration::from_secs(60)));
@@ -178,9 +181,13 @@ impl Recorder {
             if ends {
                 // The probes go first, in case the disk is slow.
                 drop(session);
-                return self.keep(&snapshot, is_final).map(|()| wake);
+                self.keep(&snapshot, is_final)?;
+                return Ok(if self.has_lost_reader() { Wake::Interrupted } else { wake });
             }
             self.keep(&snapshot, false)?;
+            if self.has_lost_reader() {
+                return Ok(Wake::Interrupted);
+            }
         }
     }
 
@@ -199,18 +206,17 @@ impl Recorder {
                 .map(|path| self.say(&format!("Wrote {}", printable(&path.to_string_lossy()))))
         });
         let emitted = self.output.as_mut().map_or(Ok(()), |output| output.emit(snapshot));
-        let is_closed = |error: &anyhow::Error| {
-            error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        };
         match stored.and(emitted) {
-            Err(error) if !is_final && !is_closed(&error) => {
+            Err(error) if !is_final => {
                 warn(format_args!("{error:#}; recording goes on"));
                 Ok(())
             }
             result => result,
         }
+    }
+
+    fn has_lost_reader(&self) -> bool {
+        self.output.as_ref().is_some_and(Output::is_closed)
     }
 
     fn say(&self, line: &str) {
