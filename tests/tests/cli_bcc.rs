@@ -103,6 +103,22 @@ fn a_sample_rate_gives_an_estimate() {
 }
 
 #[test]
+fn a_sample_rate_of_one_sees_every_call_whatever_it_costs() {
+    let report = json_after(&["churn 100000 40", "leak 10 100"], &["-s", "1"]);
+    let heap = report.heap();
+    assert!(heap["exact"] == true && heap["cost"]["budget"].is_null(), "{report}");
+    assert_eq!((heap.totals(), heap["allocated_count"].as_u64()), ((1000, 10), Some(100_010)));
+}
+
+#[test]
+fn bccs_names_for_the_stack_limits_set_them() {
+    let flags = ["--exact", "--stack-storage-size", "10240", "--perf-max-stack-depth", "1"];
+    let report = json_after(&["leak 10 100"], &flags);
+    let site = report.heap().through("leak").only();
+    assert!(site.names() == ["leak"] && site.truncated(), "{site}");
+}
+
+#[test]
 fn flags_that_have_become_unnecessary_are_accepted() {
     let report = json_after(&["leak 10 100"], &["--exact", "-C", "-F"]);
     assert_eq!(report.heap().totals(), (1000, 10));

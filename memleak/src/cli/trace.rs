@@ -86,13 +86,13 @@ struct RecordingArgs {
     /// See every call, whatever it costs
     #[arg(long)]
     exact: bool,
-    /// The CPU time that the probes may take, or "off" [default: 3%; off with -c or --exact]
+    /// The CPU time that the probes may take, or "off" [default: 3%; off with -c, --exact or -s 1]
     #[arg(long, value_name = "PERCENT", value_parser = parse_overhead, conflicts_with = "kernel", allow_hyphen_values = true)]
     max_overhead: Option<Overhead>,
     /// Record about one allocation for each SIZE bytes, and every larger one
     #[arg(long, value_name = "SIZE", value_parser = parse_period, conflicts_with_all = ["exact", "sample_rate"])]
     sample_bytes: Option<u32>,
-    /// Record one call in N
+    /// Record one call in N; 1 is the same as --exact
     #[arg(short, long, value_name = "N", value_parser = within(1, 1 << 24), conflicts_with = "exact")]
     sample_rate: Option<u32>,
     /// Record only requests of at least this size
@@ -105,10 +105,10 @@ struct RecordingArgs {
     #[arg(long, value_name = "N", value_parser = within(1, 1 << 27), default_value_t = Limits::DEFAULT.blocks)]
     max_blocks: u32,
     /// The most stacks to keep
-    #[arg(long, value_name = "N", value_parser = within(1, 1 << 24), default_value_t = Limits::DEFAULT.stacks)]
+    #[arg(long, visible_alias = "stack-storage-size", value_name = "N", value_parser = within(1, 1 << 24), default_value_t = Limits::DEFAULT.stacks)]
     max_stacks: u32,
     /// The most frames to a stack
-    #[arg(long, value_name = "N", value_parser = within(1, 8192), default_value_t = Limits::DEFAULT.frames)]
+    #[arg(long, visible_alias = "perf-max-stack-depth", value_name = "N", value_parser = within(1, 8192), default_value_t = Limits::DEFAULT.frames)]
     max_frames: u32,
     /// Accepted for bcc's sake: a missed free is always handled
     #[arg(short = 'F', long, hide_short_help = true)]
@@ -247,7 +247,8 @@ impl TraceArgs {
             frames: recording.max_frames,
         };
         (settings.percpu, settings.empty_probes) = (self.percpu, recording.empty_probes);
-        let guarded = matches!(plan.subject, Subject::Running(_)) && !recording.exact;
+        let exact = recording.exact || recording.sample_rate == Some(1);
+        let guarded = matches!(plan.subject, Subject::Running(_)) && !exact;
         plan.budget = recording.budget(guarded.then_some(DEFAULT_OVERHEAD));
         Ok(plan)
     }
