@@ -27,12 +27,11 @@ pub use self::plan::{Plan, Subject};
 pub use self::wake::{Wake, listen, pause};
 use self::workers::Workers;
 use crate::analysis::SiteKey;
-use crate::snapshot::{Runtime, SiteHash};
+use crate::snapshot::{Runtime, SiteHash, Target};
 use crate::sync::lock;
 use crate::target::{Launched, Process, runtime};
 use crate::tracer::budget::Governor;
 use crate::tracer::{Tracer, features};
-use crate::units::printable;
 
 /// Dropping it detaches.
 pub struct Session {
@@ -97,11 +96,12 @@ impl Session {
     pub fn attached_line(&self) -> String {
         let views = self.running.tracer.views();
         let follower = lock(&self.running.tracer.follower);
-        let pids: Vec<_> = follower.traced.iter().map(|traced| traced.pid.to_string()).collect();
-        let whom = match pids.len() {
-            0 => "the kernel".into(),
-            1..=4 => format!("{} (pid {})", printable(&self.name), pids.join(", ")),
-            count => format!("{} ({count} processes)", printable(&self.name)),
+        let processes = follower.traced.iter().map(|traced| traced.entry()).collect();
+        let target = Target { name: self.name.clone(), processes };
+        let whom = if target.processes.is_empty() {
+            "the kernel".into()
+        } else {
+            target.describe(["pid"; 2])
         };
         let allocators = Vec::from_iter(follower.images.allocators.iter().copied()).join(", ");
         let views = views.iter().map(|view| match view.name() {

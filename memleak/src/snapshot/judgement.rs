@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, Process, Target, milliseconds};
+use super::{Limit, milliseconds};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -178,20 +178,5 @@ impl fmt::Display for Restart {
             write!(f, " as PID {pid}")?;
         }
         f.write_str(if self.rebuilt { ", rebuilt" } else { "" })
-    }
-}
-
-impl Target {
-    /// The process that stands for the target: workers come and go, their master stays.
-    pub fn eldest(&self) -> Option<&Process> {
-        self.processes.iter().min_by_key(|process| (process.started, process.pid))
-    }
-}
-
-impl Process {
-    /// Whether two snapshots of one boot show the same process. Start times are worked out from the
-    /// wall clock, which is adjusted between runs.
-    pub fn is(&self, other: &Self) -> bool {
-        self.pid == other.pid && self.started.duration_since(other.started).as_secs().abs() < 5
     }
 }

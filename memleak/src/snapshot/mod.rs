@@ -10,6 +10,7 @@ pub mod read;
 mod sizes;
 pub mod source;
 pub mod store;
+mod target;
 
 pub use cost::*;
 pub use graft::Graft;

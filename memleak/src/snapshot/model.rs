@@ -70,8 +70,13 @@ pub struct Target {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     #[serde(with = "milliseconds")]
     pub started: Timestamp,
+    /// The start in clock ticks since boot, which setting the clock does not move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_ticks: Option<u64>,
     /// Null while it runs.
     pub exit: Option<Exit>,
 }

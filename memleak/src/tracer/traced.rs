@@ -7,14 +7,16 @@ use memleak_common::process::Generation;
 
 use super::images::Described;
 use crate::snapshot::{self, Exit, Usage};
-use crate::target::Process;
 use crate::target::usage::usage;
+use crate::target::{Process, process};
 
 pub struct Traced {
     pub pid: u32,
     /// `None` once it has exited.
     pub(super) process: Option<Process>,
+    name: Option<String>,
     started: Timestamp,
+    start_ticks: Option<u64>,
     pub exit: Option<Exit>,
     pub described: Described,
     /// When its tracing began, and when it was last looked at.
@@ -26,7 +28,9 @@ impl Traced {
     pub(super) fn new(pid: u32, process: Option<Process>, generation: Generation) -> Self {
         Self {
             pid,
+            name: process.as_ref().map(Process::name),
             started: process.as_ref().map_or_else(Timestamp::now, |process| process.started),
+            start_ticks: process.as_ref().and(process::stat(pid)).map(|stat| stat.starttime),
             process,
             exit: None,
             described: Described::new(generation),
@@ -35,8 +39,10 @@ impl Traced {
         }
     }
 
-    /// Counts its growth from now.
+    /// Counts its growth from now, under the name of the program that it now runs.
     pub(super) fn reset_usage(&mut self) {
+        let running = self.process.as_ref().filter(|process| !process.has_exited());
+        self.name = running.map(Process::name).or(self.name.take());
         self.usage = usage(self.pid).map_or(self.usage, |usage| [usage; 2]);
     }
 
@@ -45,7 +51,8 @@ impl Traced {
     }
 
     pub fn entry(&self) -> snapshot::Process {
-        snapshot::Process { pid: self.pid, started: self.started, exit: self.exit }
+        let Self { pid, started, start_ticks, exit, .. } = *self;
+        snapshot::Process { pid, name: self.name.clone(), started, start_ticks, exit }
     }
 }
 

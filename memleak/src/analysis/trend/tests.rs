@@ -11,7 +11,7 @@ fn time(seconds: f64) -> Timestamp {
 
 /// A run of its own on one process, from `start` seconds on.
 pub fn recording(start: f64, seconds: f64, sites: Vec<Site>) -> Snapshot {
-    let process = Process { pid: 100, started: time(-1000.0), exit: None };
+    let process = Process { pid: 100, started: time(-1000.0), ..Process::default() };
     Snapshot {
         format: FORMAT.into(),
         version: VERSION,
@@ -58,7 +58,7 @@ fn windows(gains: &[u64]) -> Vec<Snapshot> {
 fn restart(snapshots: &mut [Snapshot]) {
     let started = snapshots[0].window.start;
     for snapshot in snapshots {
-        snapshot.target.processes = vec![Process { pid: 200, started, exit: None }];
+        snapshot.target.processes = vec![Process { pid: 200, started, ..Process::default() }];
     }
 }
 

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 
 use super::warn;
 use crate::session::{self, Wake};
@@ -36,10 +35,15 @@ struct Role {
 struct Likeness {
     role: Role,
     /// When the youngest of those that ran alongside it started: they are siblings, not successors.
-    since: Timestamp,
+    since: u64,
     with_children: bool,
-    /// The processes that were found last.
-    known: Vec<(u32, Timestamp)>,
+    /// The processes that were found last, and when they started.
+    known: Vec<(u32, Option<u64>)>,
+}
+
+/// In clock ticks since boot, so that setting the clock does not make a process another.
+fn started(pid: u32) -> Option<u64> {
+    process::stat(pid).map(|stat| stat.starttime)
 }
 
 impl Role {
@@ -57,20 +61,18 @@ impl Role {
 
 impl Likeness {
     fn find(&self) -> Result<Vec<Process>> {
-        let reopen = |&(pid, started): &(u32, Timestamp)| {
-            Process::open(pid)
-                .ok()
-                .filter(|now| now.started.duration_since(started).as_secs().abs() < 2)
-        };
+        let reopen =
+            |&(pid, then): &(u32, _)| Process::open(pid).ok().filter(|_| started(pid) == then);
         let survivors: Vec<_> = self.known.iter().filter_map(reopen).collect();
         if !survivors.is_empty() {
             return Ok(survivors);
         }
         let pids = process::all().into_iter().map(|stat| stat.pid.cast_unsigned());
         let alike = pids.filter(|&pid| Role::of(pid).as_ref() == Some(&self.role));
-        let later =
-            alike.filter_map(|pid| Process::open(pid).ok()).filter(|it| it.started > self.since);
-        let Some(eldest) = later.min_by_key(|process| (process.started, process.pid)) else {
+        let later = alike
+            .filter_map(|pid| Process::open(pid).ok())
+            .filter(|it| started(it.pid) > Some(self.since));
+        let Some(eldest) = later.min_by_key(|process| (started(process.pid), process.pid)) else {
             bail!(NotRunning("the target has exited".into()));
         };
         let children =
@@ -132,7 +134,7 @@ impl Finder {
             }
             (None, selector) => selector.find()?,
         };
-        let known = processes.iter().map(|process| (process.pid, process.started)).collect();
+        let known = processes.iter().map(|process| (process.pid, started(process.pid))).collect();
         if let Some(likeness) = &mut self.likeness {
             likeness.known = known;
         } else if matches!(self.selector, Selector::Pids(_)) {
@@ -141,7 +143,7 @@ impl Finder {
                 .into_iter()
                 .map(|stat| stat.pid.cast_unsigned())
                 .filter(|&pid| Role::of(pid) == role);
-            let since = alike.filter_map(|pid| Some(Process::open(pid).ok()?.started)).max();
+            let since = alike.filter_map(started).max();
             self.likeness = role.zip(since).map(|(role, since)| Likeness {
                 role,
                 since,

@@ -25,16 +25,7 @@ pub fn summary(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
 
 /// "api (PID 4242)".
 pub fn target_name(snapshot: &Snapshot) -> String {
-    let name = units::printable(&snapshot.target.name);
-    let processes = &snapshot.target.processes[..];
-    let pids = processes.iter().take(4).map(|process| process.pid.to_string());
-    let pids = pids.collect::<Vec<_>>().join(", ");
-    match processes.len() {
-        0 => name,
-        1 => format!("{name} (PID {pids})"),
-        2..=4 => format!("{name} (PIDs {pids})"),
-        many => format!("{name} ({} processes)", units::count(many as u64)),
-    }
+    snapshot.target.describe(["PID", "PIDs"])
 }
 
 /// One view's verdict, totals and trustworthiness.

@@ -8,7 +8,6 @@ use anyhow::Result;
 use super::markup::escape;
 use super::{Options, json, text};
 use crate::snapshot::Snapshot;
-use crate::units::printable;
 
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
                       img-src data:; base-uri 'none'; form-action 'none'";
@@ -24,7 +23,7 @@ const SCRIPT: &str = concat!(
 );
 
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String> {
-    let title = escape(&printable(&snapshot.target.name));
+    let title = escape(&snapshot.target.title());
     // Ticket systems often show attachments with scripts turned off.
     let plain = escape(&text::render(
         snapshot,
