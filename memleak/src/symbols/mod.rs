@@ -7,6 +7,7 @@ mod names;
 mod perf_map;
 pub mod sandbox;
 mod sections;
+mod stripped;
 mod table;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use module::Module;
 pub use module::Source;
 pub use perf_map::{PerfMap, advice as perf_map_advice};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use stripped::is_runtime_library;
 pub use table::Named;
 
 use crate::sync::lock;
@@ -79,6 +81,13 @@ impl Symbols {
         let modules = modules.iter().map(|(id, module)| (*id, &**module)).collect();
         let mut named = table::build(stacks, &modules);
         named.notes = notes(&modules);
+        // Names that are missing for another reason, or only for now, say nothing of stripping.
+        let is_readable = |path: &str| {
+            !modules.values().any(|it| it.described.path == path && it.trouble.is_some())
+        };
+        if started.elapsed() < MAX_TIME {
+            named.notes.extend(stripped::note(&named, is_readable));
+        }
         named
     }
 }
