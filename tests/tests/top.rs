@@ -119,6 +119,17 @@ fn top_sorts_filters_opens_compares_and_saves() {
 }
 
 #[test]
+fn rows_with_the_same_names_are_told_apart_by_file_and_line() {
+    let mut target = Program::new("alike.c").start();
+    let terminal = Terminal::running_top(target.pid(), "");
+    target.ask("leak");
+    terminal.shows("two_lines (alike.c:5) ← main");
+    terminal.shows("two_lines (alike.c:6) ← main");
+    terminal.shows("inner ← … ← main (alike.c:19)");
+    terminal.shows("inner ← … ← main (alike.c:20)");
+}
+
+#[test]
 fn the_terminal_is_restored_however_top_ends() {
     let mut target = Program::new("outputs.c").start();
     for (signal, status) in [(None, 0), (Some(Signal::TERM), 0), (Some(Signal::KILL), 137)] {

@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::render::short_name;
 use crate::snapshot::{Backing, Frame, Module, Site, SiteHash};
 use crate::units;
 
@@ -84,7 +85,9 @@ impl Matcher {
         if !ambiguous.is_empty() {
             let name = |&(site, _): &(&Site, bool)| {
                 let function = site.stack.iter().find_map(|&frame| frames[frame].function.as_ref());
-                function.map_or(site.id.to_string(), |name| format!("{} in {name}", site.id))
+                function.map_or(site.id.to_string(), |name| {
+                    format!("{} in {}", site.id, short_name(name))
+                })
             };
             let mut names: Vec<_> = ambiguous.iter().take(3).map(name).collect();
             names.extend((ambiguous.len() > 3).then(|| format!("{} more", ambiguous.len() - 3)));

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::render::short_name;
 use crate::snapshot::{Frame, Module, Snapshot, ViewKind};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct IgnoreArgs {
     /// List sites with a matching frame, but never as a finding
     ///
-    /// PATTERN is looked for in each frame's function and, if it has a dot or a slash, in its
+    /// PATTERN is looked for in each frame's function, by its short and its full name, and, if it has a dot or a slash, in its
     /// source file and module. `*` stands for any text; `^` and `$` tie it to the start and the end.
     /// A site's id or key matches too.
     #[arg(long, value_name = "PATTERN")]
@@ -79,6 +80,8 @@ impl Ignore {
         // A path is searched only as far as the pattern looks like one: `cache` must not silence
         // the whole of a program called memcached.
         let paths = [frame.file.as_deref(), module.map(|module| module.path.as_str())];
+        let short = frame.function.as_deref().map(short_name);
+        let names = [frame.function.as_deref(), short.as_deref()];
         self.patterns.iter().any(|pattern| {
             let paths =
                 paths.into_iter().flatten().filter_map(|path| match path.rsplit_once('/') {
@@ -86,7 +89,7 @@ impl Ignore {
                     Some((_, name)) if !pattern.contains('/') => Some(name),
                     _ => Some(path),
                 });
-            frame.function.as_deref().into_iter().chain(paths).any(|text| found(pattern, text))
+            names.into_iter().flatten().chain(paths).any(|text| found(pattern, text))
         })
     }
 }

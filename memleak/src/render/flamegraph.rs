@@ -8,6 +8,7 @@ use inferno::flamegraph::color::{
 use inferno::flamegraph::{self, TextTruncateDirection};
 
 use super::facts::{change, counted, size};
+use super::folded::{Frames, GROWING};
 use super::markup::{escape, legal};
 use super::stack::{NO_STACK, Stacks, TRUNCATED};
 use super::{Weight, folded};
@@ -17,6 +18,7 @@ use crate::units;
 /// With more stacks than this, the narrowest frames are left out so that a browser stays quick.
 const MANY_STACKS: usize = 2000;
 const BACKGROUND: Color = Color { r: 0xf7, g: 0xfa, b: 0xf6 };
+const RED: Color = Color { r: 0xf0, g: 0x5a, b: 0x4a };
 
 pub fn render(
     snapshot: &Snapshot,
@@ -29,10 +31,11 @@ pub fn render(
         return Ok(empty(&title).into_bytes());
     }
     let stacks = Stacks::new(snapshot);
-    let lines = folded::lines(snapshot, view, weight, |site| stacks.telling(site));
+    let lines = folded::lines(snapshot, view, weight, Frames::Drawn);
     let lines: Vec<_> = lines.into_iter().map(|line| legal(&line)).collect();
 
     let mut greens = greens(snapshot, &stacks);
+    greens.insert(GROWING, RED);
     let mut options = flamegraph::Options::default();
     options.title = title;
     options.subtitle = Some(subtitle(snapshot, view, weight));
@@ -50,8 +53,17 @@ pub fn render(
     options.flame_chart = true;
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
-    svg.push(b'\n');
-    Ok(svg)
+    Ok(outline_growing(String::from_utf8_lossy(&svg).into_owned()).into_bytes())
+}
+
+/// A red outline keeps the mark in sight however narrow it is, as for a new leak beside a large cache.
+fn outline_growing(mut svg: String) -> String {
+    let Color { r, g, b } = RED;
+    let red = format!("rgb({r},{g},{b})");
+    let rule =
+        format!(r#"<style>#frames rect[fill="{red}"] {{ stroke:{red}; stroke-width:3 }}</style>"#);
+    svg.insert_str(svg.rfind("</svg>").unwrap_or(svg.len()), &rule);
+    svg + "\n"
 }
 
 /// The usual memory palette, in tints that black text is easier to read on.
@@ -73,7 +85,7 @@ fn title(snapshot: &Snapshot, kind: ViewKind, weight: Weight) -> String {
         Weight::Count => "outstanding allocations",
         Weight::AllocatedCount => "all allocations",
     };
-    format!("{}: {what} ({})", units::printable(&snapshot.target.name), kind.name())
+    format!("{}: {what} ({})", snapshot.target.title(), kind.name())
 }
 
 fn subtitle(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
@@ -92,6 +104,9 @@ fn subtitle(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
         }
     } else {
         text += &format!(", over {}", units::seconds(snapshot.window.seconds));
+        if view.sites.iter().any(|site| site.judgement.is_finding()) {
+            text += "; red marks the growing sites";
+        }
     }
     if view.sites_omitted > 0 {
         text += &format!("; {} left out", counted(view.sites_omitted, "site"));

@@ -6,27 +6,32 @@ use std::fmt::Write;
 
 use super::Weight;
 use super::stack::{NO_STACK, Stacks, TRUNCATED, stand_in};
-use crate::snapshot::{Kind, Site, Snapshot, View};
+use crate::snapshot::{Kind, Snapshot, View};
 
 /// Beyond any real weight, and small enough for readers that add and scale in 64 bits.
 const MOST: u64 = 1 << 55;
 
-pub fn render(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
-    lines(snapshot, view, weight, |site| &site.stack).concat()
+/// The frame that is drawn on top of a growing site.
+pub const GROWING: &str = "[growing]";
+
+/// How much of each stack the lines have.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Frames {
+    All,
+    /// Those that text shows, and after a growing site's, [`GROWING`].
+    Drawn,
 }
 
-/// Equal stacks are merged, and callers come directly before their callees. `frames` picks the part
-/// of a site's stack to show.
-pub fn lines<'a>(
-    snapshot: &Snapshot,
-    view: &'a View,
-    weight: Weight,
-    frames: impl Fn(&'a Site) -> &'a [usize],
-) -> Vec<String> {
+pub fn render(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
+    lines(snapshot, view, weight, Frames::All).concat()
+}
+
+/// Equal stacks are merged, and callers come directly before their callees.
+pub fn lines(snapshot: &Snapshot, view: &View, weight: Weight, frames: Frames) -> Vec<String> {
     let stacks = Stacks::new(snapshot);
     let by_frame: Vec<_> = (0..snapshot.frames.len()).map(|i| field(&stacks.name(i))).collect();
     // Comparing the names' ranks instead of the names makes the merge several times faster.
-    let names = by_frame.iter().map(String::as_str).chain([NO_STACK, TRUNCATED]);
+    let names = by_frame.iter().map(String::as_str).chain([NO_STACK, TRUNCATED, GROWING]);
     let names = Vec::from_iter(BTreeSet::from_iter(names));
     let rank = |name: &str| names.partition_point(|&other| other < name) as u32;
     let ranks: Vec<_> = by_frame.iter().map(|name| rank(name)).collect();
@@ -42,7 +47,15 @@ pub fn lines<'a>(
             continue;
         }
         let root = stand_in(site);
-        let path = root.map(rank).into_iter().chain(frames(site).iter().rev().map(|&i| ranks[i]));
+        let stack = match frames {
+            Frames::All => site.stack.clone(),
+            Frames::Drawn => stacks.telling(site),
+        };
+        // In a diff, red means something else.
+        let marked =
+            frames == Frames::Drawn && snapshot.kind != Kind::Diff && site.judgement.is_finding();
+        let path = root.map(rank).into_iter().chain(stack.iter().rev().map(|&i| ranks[i]));
+        let path = path.chain(marked.then(|| rank(GROWING)));
         let sums = merged.entry(path.collect()).or_default();
         *sums = (sums.0.saturating_add(old).min(MOST), sums.1 + new);
     }

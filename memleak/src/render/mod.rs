@@ -7,6 +7,7 @@ mod folded;
 mod html;
 mod json;
 mod markup;
+mod name;
 mod options;
 mod pprof;
 pub mod prometheus;
@@ -17,6 +18,7 @@ mod text;
 pub mod top;
 
 use anyhow::{Result, ensure};
+pub use name::short_name;
 pub use options::{Format, Options, Sort, Weight};
 pub use sink::Sink;
 pub use stack::Stacks;

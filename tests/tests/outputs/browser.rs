@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use memleak_tests::Program;
 use serde_json::{Value, json};
 
 use crate::chromium::Chromium;
@@ -18,6 +19,23 @@ fn the_pages_work_offline_and_show_names_as_text() {
     report(&trace, &mut browser);
     diff(&trace, &mut browser);
     many_sites(&trace, &mut browser);
+    rows_differ(&mut browser);
+}
+
+fn rows_differ(browser: &mut Chromium) {
+    let (mut target, mut memleak) = Program::new("alike.c").start_traced(&[]);
+    target.ask("leak");
+    let trace = Trace::of(memleak.finish());
+    browser.open(&trace.render("alike.html", &[]));
+    let rows = "[...document.querySelectorAll('tr.site td.name')].map((e) => e.textContent).sort()";
+    let expected = [
+        "inner ← … ← main (alike.c:19)",
+        "inner ← … ← main (alike.c:20)",
+        "two_lines (alike.c:5) ← main",
+        "two_lines (alike.c:6) ← main",
+    ];
+    assert_eq!(browser.eval(rows), json!(expected));
+    browser.assert_quiet();
 }
 
 fn flame_graph(trace: &Trace, browser: &mut Chromium) {

@@ -3,6 +3,7 @@
 mod browser;
 mod chromium;
 mod files;
+mod names;
 mod pprof;
 mod prometheus;
 mod text;
@@ -16,7 +17,7 @@ use tempfile::TempDir;
 /// The name of one of the functions in `outputs.c`, as its debug information has it.
 const HOSTILE: &str = r#""<script>window.hacked=1</script>&amp;""#;
 
-/// A real trace of `outputs.c`, saved in a directory of its own.
+/// A real trace of `outputs.c` or another program, saved in a directory of its own.
 struct Trace {
     directory: TempDir,
     report: Report,
@@ -37,6 +38,13 @@ impl Trace {
         save_after("leak", "old.json");
         let report = save_after("cache", "new.json");
         assert_eq!(report.heap().totals(), (125_000, 112), "{report}");
+        Self { directory, report }
+    }
+
+    /// Saves a report as `new.json`.
+    fn of(report: Report) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("new.json"), (*report).to_string()).unwrap();
         Self { directory, report }
     }
 

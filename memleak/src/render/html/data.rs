@@ -46,6 +46,8 @@ struct PageSite<'a> {
     stack: Vec<usize>,
     /// Where in `stack` the program's own code starts.
     own: usize,
+    /// The function that stands for the site, then its callers.
+    label: Vec<Text>,
     /// The first is the verdict.
     facts: Vec<(Text, Text, Tone)>,
     /// In the order of the values of `--weight`.
@@ -101,6 +103,8 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn view(&mut self, kind: ViewKind, view: &'a View) -> PageView<'a> {
+        let labels = self.stacks.labels(&Vec::from_iter(&view.sites));
+        let sites = view.sites.iter().zip(labels);
         PageView {
             name: kind.name(),
             exact: view.exact,
@@ -108,12 +112,12 @@ impl<'a> Builder<'a, '_> {
             timeline: view.timeline.as_ref(),
             sizes: view.sizes.as_ref(),
             ages: ages(view),
-            sites: view.sites.iter().map(|site| self.site(view, site)).collect(),
+            sites: sites.map(|(site, label)| self.site(view, site, label)).collect(),
         }
     }
 
-    fn site(&mut self, view: &View, site: &'a Site) -> PageSite<'a> {
-        let mut stack = self.stacks.telling(site).to_vec();
+    fn site(&mut self, view: &View, site: &'a Site, label: Vec<String>) -> PageSite<'a> {
+        let mut stack = self.stacks.telling(site);
         let own = stack.len() - self.stacks.own(site).len();
         if stack.is_empty() || site.truncated {
             stack.push(self.snapshot.frames.len() + usize::from(!stack.is_empty()));
@@ -122,6 +126,7 @@ impl<'a> Builder<'a, '_> {
             id: site.id,
             stack,
             own,
+            label: label.into_iter().map(|part| self.text(part)).collect(),
             facts: self.facts(facts::site_facts(self.snapshot.kind, view, site)),
             weights: Weight::value_variants().iter().map(|weight| weight.of(site)).collect(),
             rate: facts::telling_rate(&site.judgement),

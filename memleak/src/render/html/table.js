@@ -4,8 +4,8 @@ const PAGE_ROWS = 25;
 
 // The program's innermost function, and as many of its callers as fit.
 const siteName = (site) => [
-  html('b', {}, frameName(site.stack[site.own])),
-  html('span', { class: 'quiet' }, site.stack.slice(site.own + 1, site.own + 8).map((frame) => ` ← ${frameName(frame)}`).join('')),
+  html('b', {}, text(site.label[0])),
+  html('span', { class: 'quiet' }, site.label.slice(1).map((caller) => ` ← ${text(caller)}`).join('')),
 ];
 
 class Table {

@@ -60,7 +60,7 @@ struct Builder<'a> {
     /// By name and file.
     functions: FxHashMap<(Text, Text), u64>,
     /// By the frames at one address: a call, and the calls that were inlined into it.
-    locations: FxHashMap<&'a [usize], u64>,
+    locations: FxHashMap<Vec<usize>, u64>,
     /// Each module's place among the mappings.
     mappings: Vec<usize>,
 }
@@ -111,12 +111,17 @@ impl<'a> Builder<'a> {
         ValueType { name: self.text(name), unit: self.text(unit) }
     }
 
-    fn sample(&mut self, site: &'a Site, value: Vec<i64>) {
+    fn sample(&mut self, site: &Site, value: Vec<i64>) {
         if value.iter().all(|&value| value == 0) {
             return;
         }
         let stacks = self.stacks;
-        let calls = stacks.telling(site).split_inclusive(|&index| !stacks.frame(index).inlined);
+        let stack = stacks.telling(site);
+        // The frame that a call was inlined into may have been folded away.
+        let calls = stack.chunk_by(|&inner, &outer| {
+            let (inner, outer) = (stacks.frame(inner), stacks.frame(outer));
+            inner.inlined && (inner.module, inner.offset) == (outer.module, outer.offset)
+        });
         let mut location_id: Vec<_> = calls.map(|frames| self.location(frames)).collect();
         if location_id.is_empty() {
             location_id.push(self.location(&[]));
@@ -126,7 +131,7 @@ impl<'a> Builder<'a> {
         self.profile.sample.push(Sample { location_id, value, label });
     }
 
-    fn location(&mut self, frames: &'a [usize]) -> u64 {
+    fn location(&mut self, frames: &[usize]) -> u64 {
         if let Some(&id) = self.locations.get(frames) {
             return id;
         }
@@ -149,7 +154,7 @@ impl<'a> Builder<'a> {
             location.line.push(Line { function_id: self.function(NO_STACK, ""), line: 0 });
         }
         self.profile.location.push(location);
-        self.locations.insert(frames, id);
+        self.locations.insert(frames.to_vec(), id);
         id
     }
 

@@ -1,11 +1,13 @@
 //! Stacks as people read them: frames with names, and only the frames that tell something.
 
+mod label;
 mod plumbing;
 
 use std::cell::OnceCell;
 
 use plumbing::Role;
 
+use super::short_name;
 use crate::snapshot::{Frame, Site, Snapshot};
 use crate::units::printable;
 
@@ -23,25 +25,46 @@ pub struct Stacks<'a> {
     snapshot: &'a Snapshot,
     /// By frame, worked out on first use.
     roles: Vec<OnceCell<Role>>,
+    functions: Vec<OnceCell<String>>,
 }
 
 impl<'a> Stacks<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, roles: vec![OnceCell::new(); snapshot.frames.len()] }
+        let frames = snapshot.frames.len();
+        Self {
+            snapshot,
+            roles: vec![OnceCell::new(); frames],
+            functions: vec![OnceCell::new(); frames],
+        }
     }
 
     pub fn frame(&self, index: usize) -> &'a Frame {
         &self.snapshot.frames[index]
     }
 
-    /// The function, or else the module and offset.
+    /// The function's short name, or else the module and offset.
     pub fn name(&self, index: usize) -> String {
-        let frame = self.frame(index);
-        match (frame.function.as_deref().filter(|name| !name.is_empty()), self.module(index)) {
-            (Some(function), _) => printable(function),
-            (None, Some(module)) => format!("{module}+{}", frame.offset),
-            (None, None) => frame.offset.to_string(),
+        match self.function(index) {
+            "" => self.address(index),
+            function => printable(function),
         }
+    }
+
+    /// The short name; empty if there is none.
+    fn function(&self, index: usize) -> &str {
+        self.functions[index].get_or_init(|| {
+            let function = self.frame(index).function.as_deref().unwrap_or_default();
+            // A JIT's names are free text, and may have a file and a line in them.
+            match self.module(index).as_deref() {
+                Some("[jit]") => function.into(),
+                _ => short_name(function),
+            }
+        })
+    }
+
+    fn address(&self, index: usize) -> String {
+        let offset = self.frame(index).offset;
+        self.module(index).map_or_else(|| offset.to_string(), |module| format!("{module}+{offset}"))
     }
 
     /// The module's file name, without its directory.
@@ -73,7 +96,18 @@ impl<'a> Stacks<'a> {
 
     /// A site's stack from the library call that the program made, out to its `main` or its
     /// thread's function. A stack with none of the program's frames loses only the allocator's.
-    pub fn telling<'s>(&self, site: &'s Site) -> &'s [usize] {
+    /// Where a library calls back into the program, its frames are folded into the outermost.
+    pub fn telling(&self, site: &Site) -> Vec<usize> {
+        let stack = self.without_ends(site);
+        let is_program = |&index: &usize| self.role(index) == Role::Program;
+        if !stack.iter().any(is_program) {
+            return stack.to_vec();
+        }
+        let runs = stack.chunk_by(|inner, outer| !is_program(inner) && !is_program(outer));
+        runs.filter_map(|run| run.last().copied()).collect()
+    }
+
+    fn without_ends<'s>(&self, site: &'s Site) -> &'s [usize] {
         let is = |role| move |index: &usize| self.role(*index) == role;
         let stack = &site.stack[..];
         let entry = stack.iter().position(is(Role::Entry));
@@ -91,20 +125,20 @@ impl<'a> Stacks<'a> {
 
     /// The telling frames from the program's innermost; or, if that has no name, from the nearest
     /// caller in its module that has one.
-    pub fn own<'s>(&self, site: &'s Site) -> &'s [usize] {
+    pub fn own(&self, site: &Site) -> Vec<usize> {
         let stack = self.telling(site);
         let first = stack.iter().position(|&index| self.role(index) == Role::Program);
         let stack = &stack[first.unwrap_or(0)..];
         let frames = stack.iter().map(|&index| self.frame(index));
         let mut near =
             frames.take_while(|frame| frame.module == self.frame(stack[0]).module).take(4);
-        &stack[near.position(|frame| frame.function.is_some()).unwrap_or(0)..]
+        stack[near.position(|frame| frame.function.is_some()).unwrap_or(0)..].to_vec()
     }
 
     fn role(&self, index: usize) -> Role {
         *self.roles[index].get_or_init(|| {
             let module = self.module(index).unwrap_or_default();
-            Role::of(self.frame(index), &module)
+            Role::of(self.frame(index), self.function(index), &module)
         })
     }
 

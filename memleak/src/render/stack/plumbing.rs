@@ -1,6 +1,7 @@
 //! Which frames belong to the language's runtime, and say nothing about the program.
 
 use crate::snapshot::Frame;
+use crate::symbols::is_runtime_library;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -69,17 +70,11 @@ const ENTRY: &[&str] = &[
     "std::sys_common::backtrace::__rust_begin_short_backtrace*",
 ];
 
-const LIBRARY: &[&str] = &[
-    "std::*",
-    "__gnu_cxx::*",
-    "alloc::*",
-    "core::*",
-    "hashbrown::*",
-    "T as alloc::*",
-    "str as alloc::*",
-    "fn() *",
-    "execute_native_thread_routine",
-];
+const LIBRARY: &[&str] = &["std::*", "__gnu_cxx::*", "execute_native_thread_routine"];
+
+/// In C++, these namespaces are the program's own.
+const RUST_LIBRARY: &[&str] =
+    &["alloc::*", "core::*", "hashbrown::*", "T as alloc::*", "str as alloc::*", "fn() *"];
 
 /// Programs' own names for malloc, where the program is widespread.
 const WRAPPERS: &[&str] = &[
@@ -108,15 +103,16 @@ const WRAPPERS: &[&str] = &[
     "Perl_safesys*",
 ];
 
-const LIBRARY_MODULES: [&str; 7] =
-    ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-", "libstdc++.", "libc++."];
-
 /// Templates and generics are compiled into the program, and are known by their source.
 const LIBRARY_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rust/deps/"];
 
 impl Role {
-    pub fn of(frame: &Frame, module: &str) -> Self {
-        let path = normalised(frame.function.as_deref().unwrap_or_default());
+    /// `name` is the frame's short name.
+    pub fn of(frame: &Frame, name: &str, module: &str) -> Self {
+        let path = normalised(name);
+        let has_parameters =
+            |full: &str| [")", " const", "]"].iter().any(|end| full.ends_with(end));
+        let is_cpp = frame.function.as_deref().is_some_and(has_parameters);
         let file = frame.file.as_deref().unwrap_or_default();
         let listed = |names: &[&str]| {
             names.iter().any(|name| match name.strip_suffix('*') {
@@ -129,8 +125,9 @@ impl Role {
         } else if listed(ENTRY) {
             Self::Entry
         } else if listed(LIBRARY)
+            || !is_cpp && listed(RUST_LIBRARY)
             || listed(WRAPPERS)
-            || LIBRARY_MODULES.iter().any(|name| module.starts_with(name))
+            || is_runtime_library(module)
             || LIBRARY_SOURCES.iter().any(|directory| file.contains(directory))
         {
             Self::Library
@@ -140,9 +137,8 @@ impl Role {
     }
 }
 
-/// Without the marks that differ between compilers and standard libraries.
-fn normalised(name: &str) -> String {
+/// Without the marks that differ between Rust's compilers.
+fn normalised(name: &str) -> &str {
     let name = name.trim_start_matches('<');
-    let name = name.strip_prefix("__rustc::").unwrap_or(name);
-    name.replacen("std::__1::", "std::", 1)
+    name.strip_prefix("__rustc::").unwrap_or(name)
 }

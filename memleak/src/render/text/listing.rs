@@ -20,6 +20,7 @@ pub struct Listing<'a> {
     young: Amount,
     /// Sites that the snapshot itself lacks.
     omitted: u64,
+    kind: Kind,
     live: bool,
 }
 
@@ -43,7 +44,7 @@ impl<'a> Listing<'a> {
         }
         select::sort(&mut entries, options, |entry| entry.site);
         let beyond = entries.split_off(options.top.unwrap_or(DEFAULT_TOP).min(entries.len()));
-        Self { entries, beyond, young, omitted: view.sites_omitted, live }
+        Self { entries, beyond, young, omitted: view.sites_omitted, kind: snapshot.kind, live }
     }
 
     pub fn facts(&self) -> Vec<Fact> {
@@ -62,7 +63,11 @@ impl<'a> Listing<'a> {
             hidden.push(format!("{} in {blocks} (-o)", size(self.young.bytes)));
         }
         if self.omitted > 0 {
-            hidden.push(format!("{} that the snapshot lacks", counted(self.omitted, "site")));
+            let why = match self.kind {
+                Kind::Trend => "seen only in earlier snapshots, or cut by -T when saving",
+                Kind::Snapshot | Kind::Diff => "cut by -T when this report was saved",
+            };
+            hidden.push(format!("{} {why}", counted(self.omitted, "site")));
         }
         facts.extend((!hidden.is_empty()).then(|| Fact::new("Hidden", hidden.join("; "))));
         facts

@@ -96,7 +96,7 @@ pub fn stack_text(snapshot: &Snapshot, site: &Site, colour: bool) -> String {
 }
 
 fn write_stack(page: &mut Page, stacks: &Stacks, site: &Site) -> fmt::Result {
-    for &index in stacks.telling(site) {
+    for index in stacks.telling(site) {
         write!(page, "\t\t{}", stacks.name(index))?;
         let place = stacks.place(index);
         if !place.is_empty() {

@@ -125,7 +125,7 @@ impl Top {
         facts.push(Fact::new("site", site.id.to_string()));
         let mut entries: Vec<_> = facts.iter().map(entry).chain([Entry::default()]).collect();
         let stacks = Stacks::new(&self.snapshot);
-        for &index in stacks.telling(site) {
+        for index in stacks.telling(site) {
             entries.push((format!("{}  ", stacks.name(index)).bold(), stacks.place(index).dim()));
         }
         entries.extend(stand_in(site).map(|name| (name.yellow(), Span::default())));

@@ -54,7 +54,10 @@ impl Top {
         });
         let stacks = Stacks::new(&self.snapshot);
         let rows = self.rows.iter().skip(first).take(self.page);
-        let rows = rows.map(|row| pick(cells(&stacks, view, &view.sites[row.site], row.change)));
+        let sites: Vec<_> = rows.clone().map(|row| &view.sites[row.site]).collect();
+        let rows = rows.zip(stacks.labels(&sites));
+        let rows =
+            rows.map(|(row, label)| pick(cells(label, view, &view.sites[row.site], row.change)));
         let widths =
             COLUMNS.iter().zip(shown).filter_map(|(column, shown)| shown.then_some(column.1));
         let table = Table::new(rows, widths).header(pick(header).bold()).row_highlight_style(
@@ -80,7 +83,7 @@ impl Top {
     }
 }
 
-fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'static>; 7] {
+fn cells(label: Vec<String>, view: &View, site: &Site, change: i64) -> [Line<'static>; 7] {
     let judgement = &site.judgement;
     let tone = draw::style(facts::verdict_tone(judgement));
     let verdict =
@@ -89,9 +92,9 @@ fn cells(stacks: &Stacks, view: &View, site: &Site, change: i64) -> [Line<'stati
     let seconds = view.timeline.as_ref().map_or(&[][..], |timeline| &timeline.seconds);
     // Ripples on a large, level site must not look like a climb.
     let scale = if judgement.is_finding() { 1 } else { site.bytes.max(1) };
-    let mut name = Line::from(stacks.headline(site));
-    let callers = stacks.own(site).iter().skip(1).take(12);
-    name.extend(callers.map(|&index| format!(" ← {}", stacks.name(index)).dim()));
+    let mut label = label.into_iter();
+    let mut name = Line::from(label.next().unwrap_or_default());
+    name.extend(label.map(|caller| format!(" ← {caller}").dim()));
     [
         Line::styled(format!(" {verdict}"), tone),
         figure(facts::telling_rate(judgement).map(facts::rate)),
