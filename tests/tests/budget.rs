@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use memleak_tests::{Memleak, Process, Program, Report, Signal, Site, Target, eventually};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 const SPIKE_SIZE: u64 = 96;
 
@@ -161,14 +162,27 @@ fn it_returns_to_every_call_when_the_load_falls_with_each_kind_of_link() {
 }
 
 #[test]
-fn page_faults_take_over_when_no_burst_is_affordable() {
-    let mut service = busy(service());
+fn a_budget_too_small_for_bursts_switches_no_other_view_on() {
+    let service = busy(service());
     let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "0.001%"]);
-    memleak.report_until("the fallback", |report| report.heap()["method"] == "faults-only");
-    memleak.report_until("the spike's pages", |report| {
-        service.ask("spike 10000");
-        !report["faults"].is_null() && report.view("faults").through("spike").bytes() > 0
-    });
+    memleak.report_until("tracing to stop", |report| report.heap()["method"] != "every-call");
+    let report = memleak.finish();
+    assert!(report.heap()["method"] == "bursts" && report["faults"].is_null(), "{report}");
+}
+
+#[test]
+fn probes_that_cannot_be_put_back_are_reported() {
+    let service = busy(service());
+    let mut memleak = Memleak::attach(service.pid(), &["-v", "--max-overhead", "10%"]);
+    in_bursts(&mut memleak);
+    // A link is a descriptor.
+    let pid = Pid::from_raw(memleak.pid().cast_signed());
+    let limit = Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) };
+    let before = prlimit(pid, Resource::Nofile, limit).unwrap();
+    memleak.wait_for_stderr("cannot probe");
+    prlimit(pid, Resource::Nofile, before).unwrap();
+    let report = memleak.report();
+    assert!(report.has_note("its probes were not put back"), "{report}");
 }
 
 #[test]

@@ -55,12 +55,16 @@ impl Books {
         governor: &Governor,
         thorough: bool,
     ) -> Result<Reading> {
+        if thorough {
+            tracer.health.check()?;
+        }
         let lost = tracer.kernel.counters()?.lost_life_events;
         let (ended, usage) = {
             let mut follower = lock(&tracer.follower);
             let ended = follower.tend(std::mem::replace(&mut self.lost_life_events, lost) != lost);
             (ended, follower.traced.iter().map(|traced| traced.usage[1]).reduce(|a, b| a + b))
         };
+        tracer.end_unasked_regions()?;
         if !ended.is_empty() {
             tracer.kernel.release_blocks(&ended)?;
         }
@@ -72,7 +76,9 @@ impl Books {
         let reading = reading?;
         let mut blocks = self.block_levels(&reading, status, &governor.timers());
         lock(&tracer.regions).refresh(thorough);
-        for view in tracer.views() {
+        let views = tracer.views();
+        self.views.retain(|view, _| views.contains(view));
+        for view in views {
             let books = self.views.entry(view).or_default();
             books.levels = match view {
                 View::Heap | View::Kernel => std::mem::take(&mut blocks),

@@ -24,6 +24,7 @@ pub fn all(
         notes.extend(follower.gaps.notes(reading.counters.unmapped_walks));
         notes.extend(follower.images.modules.notes.iter().cloned());
     }
+    notes.extend(session.running.governor.priority_note().map(String::from));
     notes.extend(lock(&tracer.regions).regions.notes());
     if snapshot.kernel.is_some() && !session.plan.settings.percpu {
         notes.push(

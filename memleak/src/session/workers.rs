@@ -44,11 +44,16 @@ impl Workers {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (for_ticks, for_events) = (running.clone(), running.clone());
         let threads = vec![
-            Builder::new().name("ticks".into()).spawn(move || tick(&for_ticks, &ticks_stopped))?,
+            Builder::new().name("ticks".into()).spawn(move || {
+                for_ticks.tracer.health.watch("reads the counters", || {
+                    tick(&for_ticks, &ticks_stopped);
+                    Ok(())
+                });
+            })?,
             Builder::new().name("events".into()).spawn(move || {
-                if let Err(error) = runtime.block_on(follow(&for_events, events_stopped)) {
-                    log::warn!("events will be handled only at each tick: {error}");
-                }
+                for_events.tracer.health.watch("follows forks and execs", || {
+                    Ok(runtime.block_on(follow(&for_events, events_stopped))?)
+                });
             })?,
         ];
         Ok(Self { stop: Some((stop_ticks, stop_events)), threads })

@@ -52,6 +52,12 @@ impl RegionFeed {
         }
     }
 
+    /// After the hooks have gone, empties the books.
+    pub fn stop(&mut self) {
+        self.refresh(false);
+        (self.regions, self.active, self.faults) = (Regions::new(&[]), false, false);
+    }
+
     pub fn exited(&mut self, generation: Generation) {
         self.refresh(false);
         self.regions.exited(generation);

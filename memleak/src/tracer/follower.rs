@@ -210,7 +210,19 @@ impl Follower {
             .rposition(|traced| traced.pid == pid)
             .is_some_and(|index| self.is_stable(index))
         {
-            self.gaps.failure = Some(format!("Process {pid} is not fully traced: {error:#}."));
+            self.gaps.fail(pid, &error);
+        }
+    }
+
+    /// A failure stays with the probes until its process is seen to live on, or is gone.
+    fn note_missing_probes(&mut self) {
+        let failed = lock(&self.images.probes).failed();
+        for generation in failed {
+            if let Some(index) = self.index_of(generation).filter(|&index| self.is_stable(index))
+                && let Some(error) = lock(&self.images.probes).take_failure(generation)
+            {
+                self.gaps.fail(self.traced[index].pid, &error);
+            }
         }
     }
 
@@ -266,6 +278,7 @@ impl Follower {
             traced.usage[1] = usage(traced.pid).unwrap_or(traced.usage[1]);
         }
 
+        self.note_missing_probes();
         self.clear_strays();
         let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MOST_EXITED);
         self.drop_exited(|_| excess.checked_sub(1).map(|left| excess = left).is_some());

@@ -21,6 +21,8 @@ pub struct Gaps {
     pub untraced_children: u64,
     /// The latest process that could not be probed, and why.
     pub failure: Option<String>,
+    /// No allocator was found at the attach, and one has been since.
+    pub late_allocator: bool,
 }
 
 impl Gaps {
@@ -32,6 +34,10 @@ impl Gaps {
             Change::AnchorExited | Change::Exited => &mut self.silences,
         };
         *gap = Gap { count: gap.count + 1, longest_nanos: gap.longest_nanos.max(nanos) };
+    }
+
+    pub fn fail(&mut self, pid: u32, error: &anyhow::Error) {
+        self.failure = Some(format!("Process {pid} is not fully traced: {error:#}."));
     }
 
     /// Whether the free of a recorded block may have gone unseen.
@@ -71,6 +77,11 @@ impl Gaps {
             let count = units::count(self.untraced_children);
             format!("The target has had child processes that are not traced ({count}); -f (--follow) includes them.")
         });
-        notes.chain(children).chain(self.failure.clone()).collect()
+        let late = self.late_allocator.then(|| {
+            "An allocator turned up after the attach, so its heap is traced from then on, in place \
+             of mappings and page faults; --mode all traces both."
+                .into()
+        });
+        notes.chain(children).chain(late).chain(self.failure.clone()).collect()
     }
 }

@@ -1,5 +1,5 @@
 //! The programs that run on tracepoints and events, for the whole host. Each lasts as long as the
-//! [`Ebpf`]. Raw tracepoints need no tracefs.
+//! [`Ebpf`], unless it is detached. Raw tracepoints need no tracefs.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -56,6 +56,18 @@ pub fn attach_faults(ebpf: &mut Ebpf) -> Result<()> {
         program
             .attach(event, PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(1), false)
             .context("cannot open the page-fault event; it needs CAP_PERFMON, and kernel.perf_event_paranoid below 3")?;
+    }
+    Ok(())
+}
+
+/// Takes out whichever of the system-call and page-fault programs are loaded.
+pub fn detach_regions(ebpf: &mut Ebpf) -> Result<()> {
+    for name in SYSCALLS.iter().chain(FAULTS).map(|&(name, _)| name).chain(["on_fault"]) {
+        match find(ebpf, name)? {
+            Program::RawTracePoint(program) if program.fd().is_ok() => program.unload()?,
+            Program::PerfEvent(program) if program.fd().is_ok() => program.unload()?,
+            _ => {}
+        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ pub mod features;
 mod feed;
 mod follower;
 mod gaps;
+mod health;
 mod hooks;
 mod images;
 mod kernel;
@@ -41,6 +42,7 @@ use memleak_common::stack::View;
 
 use self::feed::RegionFeed;
 use self::follower::Follower;
+use self::health::Health;
 use self::kernel::Kernel;
 use self::probes::Probes;
 pub use self::reading::Reading;
@@ -60,6 +62,7 @@ use crate::sync::lock;
 pub struct Tracer {
     pub kernel: Arc<Kernel>,
     pub symbols: Arc<Symbols>,
+    pub health: Health,
     hooks: Mutex<Hooks>,
     pub follower: Mutex<Follower>,
     pub probes: Arc<Mutex<Probes>>,
@@ -72,9 +75,13 @@ struct Hooks {
     ebpf: Ebpf,
     views: Vec<View>,
     wanted_syscalls: Option<SyscallHooks>,
-    /// From the first region view on.
+    /// While there are region views.
     syscalls: Option<Syscalls>,
+    /// The region views were not asked for, and are on only because no allocator was found.
+    regions_unasked: bool,
 }
+
+const REGION_VIEWS: [View; 3] = [View::Mmap, View::Brk, View::Faults];
 
 impl Tracer {
     /// The views that are being traced, in order.
@@ -100,21 +107,15 @@ impl Tracer {
         }
     }
 
-    /// Adds region views. If any is new, the books of all of them start afresh.
-    pub fn trace_regions(&self, views: &[View]) -> Result<()> {
+    /// Switches on the region views among `views`.
+    fn trace_regions(&self, views: &[View]) -> Result<()> {
         let mut hooks = lock(&self.hooks);
-        let regional = [View::Mmap, View::Brk, View::Faults];
-        let new: Vec<_> = regional
-            .into_iter()
-            .filter(|view| views.contains(view) && !hooks.views.contains(view))
-            .collect();
+        let new: Vec<_> = REGION_VIEWS.into_iter().filter(|view| views.contains(view)).collect();
         if new.is_empty() {
             return Ok(());
         }
-        if hooks.syscalls.is_none() {
-            let wanted = hooks.wanted_syscalls;
-            hooks.syscalls = Some(Syscalls::attach(&self.kernel, &mut hooks.ebpf, wanted)?);
-        }
+        let wanted = hooks.wanted_syscalls;
+        hooks.syscalls = Some(Syscalls::attach(&self.kernel, &mut hooks.ebpf, wanted)?);
         if new.contains(&View::Faults) {
             hooks::attach_faults(&mut hooks.ebpf)?;
         }
@@ -128,6 +129,22 @@ impl Tracer {
         follower
             .running()
             .for_each(|traced| feed.regions.adopt(traced.described.generation, traced.pid));
+        Ok(())
+    }
+
+    /// The region views' hooks run for the whole host and are outside the budget, so those that
+    /// nobody asked for go as soon as there is an allocator to probe.
+    pub fn end_unasked_regions(&self) -> Result<()> {
+        let mut hooks = lock(&self.hooks);
+        if !hooks.regions_unasked || lock(&self.follower).images.allocators.is_empty() {
+            return Ok(());
+        }
+        hooks.syscalls = None;
+        hooks::detach_regions(&mut hooks.ebpf)?;
+        hooks.views.retain(|view| !REGION_VIEWS.contains(view));
+        hooks.regions_unasked = false;
+        lock(&self.follower).gaps.late_allocator = true;
+        lock(&self.regions).stop();
         Ok(())
     }
 }

@@ -28,6 +28,8 @@ struct Attached {
     anchor: Anchor,
     files: Vec<Arc<MappedFile>>,
     groups: Vec<Group>,
+    /// Why probes could not be put back, until that has been reported.
+    failure: Option<anyhow::Error>,
 }
 
 /// Probes in one file that were linked together, and so can only be closed together.
@@ -62,6 +64,7 @@ impl Probes {
             anchor,
             files: Vec::new(),
             groups: Vec::new(),
+            failure: None,
         });
         let moved = std::mem::replace(&mut process.anchor, anchor) != anchor;
         let mapped = |group: &Group| files.iter().any(|file| Arc::ptr_eq(file, &group.file));
@@ -82,8 +85,8 @@ impl Probes {
         self.processes.values().map(|process| process.pid)
     }
 
-    /// Takes the probes of exactly these slots out of every process, and puts all others in. A
-    /// process that cannot be probed again is ending or changing, which its own events will tell.
+    /// Takes the probes of exactly these slots out of every process, and puts all others in. See
+    /// [`Self::take_failure`] for a process that cannot be probed again.
     #[must_use = "the probes stay until these links are closed"]
     pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) -> Links {
         self.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
@@ -92,9 +95,20 @@ impl Probes {
             obsolete.extend(process.take_links(|group| !group.slots.is_disjoint(&self.closed)));
             if let Err(error) = process.link_missing(&mut self.linker, &self.closed) {
                 log::debug!("{error:#}");
+                process.failure = Some(error.context("its probes were not put back"));
             }
         }
         obsolete
+    }
+
+    /// The processes whose probes could not all be put back. One may only have been ending.
+    pub fn failed(&self) -> Vec<Generation> {
+        let failed = self.processes.iter().filter(|(_, process)| process.failure.is_some());
+        failed.map(|(&generation, _)| generation).collect()
+    }
+
+    pub fn take_failure(&mut self, generation: Generation) -> Option<anyhow::Error> {
+        self.processes.get_mut(&generation)?.failure.take()
     }
 
     /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping

@@ -38,9 +38,12 @@ impl Tracer {
         }
         hooks::attach(&mut lock(&tracer.hooks).ebpf, hooks::LIFE)?;
         tracer.adopt(settings, processes)?;
+        // An exec meanwhile has left the new program undescribed.
+        lock(&tracer.follower).pump();
         let no_allocator =
             settings.wants(View::Heap) && tracer.views().is_empty() && !settings.wants_regions();
         tracer.trace_regions(if no_allocator { &View::ALL } else { &settings.views })?;
+        lock(&tracer.hooks).regions_unasked = no_allocator;
         // What the target gained while the probes were being placed is not part of the window.
         lock(&tracer.follower).traced.iter_mut().for_each(Traced::reset_usage);
         Ok(tracer)
@@ -81,10 +84,12 @@ impl Tracer {
                 views,
                 wanted_syscalls: settings.syscall_hooks,
                 syscalls: None,
+                regions_unasked: false,
             }),
             calls: Mutex::new(calls),
             kernel,
             symbols,
+            health: Default::default(),
             probes,
             regions,
         })

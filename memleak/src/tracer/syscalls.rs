@@ -35,7 +35,7 @@ pub enum SyscallHooks {
 /// The hooks, in place.
 pub enum Syscalls {
     Functions(FunctionHooks),
-    /// They last as long as the [`Ebpf`].
+    /// The [`Ebpf`] holds them.
     Tracepoints {
         reason: String,
     },

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::mem::discriminant;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, MutexGuard, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use memleak_common::control::{Control, Sampling, Watch};
-use memleak_common::stack::View;
 
 use super::closing::Closing;
 use super::gauge::{Look, Requests};
@@ -51,7 +51,7 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     /// Switches the probes on, and takes a first look at the target.
     pub fn start(shared: &'a Shared, budget: f64, control: Control) -> Result<Self> {
-        take_priority();
+        shared.priority_refused.store(!take_priority(), Relaxed);
         let look = lock(&shared.gauge).last.clone();
         let mut driver = Self {
             shared,
@@ -77,13 +77,17 @@ impl<'a> Driver<'a> {
 
     /// Runs until the sender of `stop` is dropped.
     pub fn run(mut self, stop: &Receiver<()>) {
-        while stop.recv_timeout(self.wait()) == Err(RecvTimeoutError::Timeout) {
-            if let Err(error) = self.step() {
-                self.take_all_out();
-                return log::warn!(
-                    "the heap is no longer traced, as its cost is unknown: {error:#}"
-                );
+        let health = &self.shared.tracer.health;
+        health.watch("keeps the overhead budget", || {
+            while stop.recv_timeout(self.wait()) == Err(RecvTimeoutError::Timeout) {
+                self.step()?;
             }
+            Ok(())
+        });
+        // Nothing would limit their cost any more.
+        if let Err(error) = health.check() {
+            self.take_all_out();
+            log::debug!("the heap is no longer traced: {error}");
         }
     }
 
@@ -258,25 +262,16 @@ impl<'a> Driver<'a> {
     }
 
     fn publish(&self) {
-        let method = self.policy.method();
-        if self.coarsen(method) < method
-            && method == Method::FaultsOnly
-            && let Err(error) = self.shared.tracer.trace_regions(&[View::Faults])
-        {
-            log::warn!("cannot fall back to page faults: {error:#}");
-        }
+        self.coarsen(self.policy.method());
     }
 
-    /// Returns the coarsest method before this one.
-    fn coarsen(&self, method: Method) -> Method {
+    fn coarsen(&self, method: Method) {
         let mut status = lock(&self.shared.status);
-        let before = status.method;
         *status = Status {
-            method: before.max(method),
+            method: status.method.max(method),
             exposure: self.meter.exposure(),
             needs_landmark: method == Method::Bursts && self.meter.needs_landmark(),
         };
-        before
     }
 
     /// Takes every probe out for as long as memleak is stopped.
@@ -306,11 +301,12 @@ impl<'a> Driver<'a> {
 
 /// A burst lasts until this thread runs again, so it must not queue behind the target. It sleeps
 /// nearly always. Without the privilege a late end is still charged, and made up for by resting.
-fn take_priority() {
+/// Returns whether it was granted.
+fn take_priority() -> bool {
     // SAFETY: the struct holds only integers, and the call changes only this thread's scheduling.
     unsafe {
         let mut lowest: libc::sched_param = std::mem::zeroed();
         lowest.sched_priority = 1;
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &lowest);
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &lowest) == 0
     }
 }

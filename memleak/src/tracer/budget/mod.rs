@@ -15,6 +15,8 @@ mod scout;
 mod span;
 mod stop;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{Builder, JoinHandle};
 
@@ -80,6 +82,7 @@ struct Shared {
     scout: Mutex<Scout>,
     /// The scout's last find, apart so that a burst does not wait for the next.
     landmark: Mutex<Option<Arc<Landmark>>>,
+    priority_refused: AtomicBool,
     tracer: Arc<Tracer>,
 }
 
@@ -95,6 +98,7 @@ impl Governor {
                 gauge: Mutex::new(Gauge::start(&tracer)?),
                 scout: Mutex::default(),
                 landmark: Mutex::default(),
+                priority_refused: AtomicBool::default(),
                 tracer: tracer.clone(),
             }));
         }
@@ -138,6 +142,16 @@ impl Governor {
     /// The places in the target's code that are known to run by the clock.
     pub fn timers(&self) -> Vec<Frame> {
         self.shared.as_ref().map(|shared| lock(&shared.scout).timers.clone()).unwrap_or_default()
+    }
+
+    /// Says so if bursts have been timed without real-time priority.
+    pub fn priority_note(&self) -> Option<&'static str> {
+        let shared = self.shared.as_ref()?;
+        let matters = lock(&shared.status).method == Method::Bursts;
+        (matters && shared.priority_refused.load(Relaxed)).then_some(
+            "memleak was refused real-time priority, so on a busy host a burst may end late and slow the \
+             target for that long; grant CAP_SYS_NICE, and under systemd leave RestrictRealtime= off.",
+        )
     }
 
     /// What the heap probes have cost so far.

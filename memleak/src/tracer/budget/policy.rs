@@ -28,8 +28,6 @@ const LEAD_IN: f64 = 0.04;
 const LONGEST_WAIT: f64 = 0.1;
 /// Lets a reading of the counters fall between continuous tracing and the first burst.
 const FIRST_REST: f64 = 1.1;
-/// Bursts further apart than this are of little use, and page faults take over.
-const LONGEST_REST: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -105,7 +103,6 @@ impl Policy {
         match self.phase {
             Phase::Trace { share } if share < 1.0 => Method::Sampled,
             Phase::Trace { .. } => Method::EveryCall,
-            Phase::Rest if -self.credit > LONGEST_REST * self.income() => Method::FaultsOnly,
             _ => Method::Bursts,
         }
     }

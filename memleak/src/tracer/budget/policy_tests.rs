@@ -190,10 +190,10 @@ fn slow_links_make_for_rarer_bursts_within_the_same_budget() {
 }
 
 #[test]
-fn page_faults_are_the_last_resort_and_not_for_ever() {
+fn a_tiny_budget_rests_long_but_not_for_ever() {
     let mut service = Service::new(0.0001, FLAT_OUT);
     service.run(1.0);
-    assert_eq!(service.policy.method(), Method::FaultsOnly);
+    assert_eq!(service.policy.method(), Method::Bursts);
     service.rate = 0.0;
     service.run(300.0);
     assert_eq!(service.policy.method(), Method::EveryCall);
