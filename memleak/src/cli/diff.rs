@@ -17,6 +17,8 @@ pub struct Args {
     /// The later or the sick one. Either may be `-`, for standard input
     new: PathBuf,
     #[command(flatten)]
+    peek: saved::PeekArgs,
+    #[command(flatten)]
     ignore: IgnoreArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -30,6 +32,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let ignore = args.ignore.resolve()?;
     let mut diff = analysis::diff(&saved::newest(&args.old)?, saved::newest(&args.new)?)?;
     ignore.mark(&mut diff);
+    args.peek.apply(&mut diff);
     args.output.resolve()?.only(&diff)?;
     Ok(Outcome::Done)
 }
