@@ -32,7 +32,7 @@ function showTimeline() {
     const nameAt = (other, depth) => other.own + depth < other.stack.length && frameName(other.stack[other.own + depth]);
     const twins = leading.filter((other) => nameAt(other, 0) === nameAt(site, 0));
     const depth = site.stack.slice(site.own).findIndex((_, i) => twins.some((other) => nameAt(other, i) !== nameAt(site, i)));
-    return nameAt(site, 0) + (depth > 0 ? ` ← ${nameAt(site, depth)}` : '');
+    return text(site.label[0]) + (depth > 0 ? ` ← ${nameAt(site, depth)}` : '');
   };
   const lines = leading.map((site) =>
     ({ name: label(site), values: site.series, colour: (isGrowing(site) && warm.shift()) || cool.shift() }));

@@ -10,11 +10,13 @@ const MAX_PARTS: usize = 10;
 /// Stands for callers that tell nothing apart.
 const SKIPPED: &str = "…";
 
+/// A parent node, and a frame's name and position.
+type Edge<'s> = (usize, &'s str, &'s str);
+
 /// The sites' stacks, merged from the innermost frame out. Node 0 is the root.
 #[derive(Default)]
 struct Tree<'s> {
-    /// By parent, name and position.
-    nodes: FxHashMap<(usize, &'s str, &'s str), usize>,
+    nodes: FxHashMap<Edge<'s>, usize>,
     /// By parent.
     children: FxHashMap<usize, usize>,
     /// By parent and name.
@@ -54,7 +56,7 @@ impl Stacks<'_> {
             paths.push((path, node));
         }
 
-        let label = |(site, (path, end)): (&&Site, &(Vec<(usize, &str, &str)>, usize))| {
+        let label = |(site, (path, end)): (&&Site, &(Vec<Edge>, usize))| {
             let differs = |depth: usize| depth == 0 || tree.children[&path[depth].0] > 1;
             let last_difference = (0..path.len()).rfind(|&depth| differs(depth)).unwrap_or(0);
             let shared = |depth: usize| depth < last_difference && !differs(depth);
