@@ -107,6 +107,19 @@ pub fn seconds(seconds: f64) -> String {
     format!("{value:.digits$} {unit}")
 }
 
+/// "100%", "2.5%", "0.04%".
+pub fn percent(share: f64) -> String {
+    let percent = share * 100.0;
+    match percent {
+        0.0 => "0%".into(),
+        ..0.01 => "under 0.01%".into(),
+        ..0.995 => format!("{percent:.2}%"),
+        99.5..100.0 => "over 99%".into(),
+        ..9.95 => format!("{}%", (percent * 10.0).round() / 10.0),
+        _ => format!("{percent:.0}%"),
+    }
+}
+
 /// Text from the target, with whatever could steer a terminal or reorder a line shown as an escape.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

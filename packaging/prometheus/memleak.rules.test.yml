@@ -6,9 +6,8 @@ tests:
     interval: 1m
     input_series:
       - { series: 'memleak_target_running{target="api"}', values: "1x70 0x10" }
-      - { series: 'memleak_limit_free_bytes{target="api"}', values: "7372800x80" }
-      - { series: 'memleak_growth_bytes_per_second{target="api",view="heap"}', values: "1024x80" }
-      - { series: 'memleak_growth_bytes_per_second{target="api",view="mmap"}', values: "1024x80" }
+      - { series: 'memleak_target_growth_bytes_per_second{target="api"}', values: "1024x80" }
+      - { series: 'memleak_target_time_to_limit_seconds{target="api"}', values: "7200x80" }
       - { series: 'memleak_site_growth_bytes_per_second{target="api",view="heap",site="1",function="leak"}', values: "1024x80" }
       - { series: 'memleak_site_growth_bytes_per_second{target="api",view="heap",site="2",function="cache"}', values: "0x80" }
     promql_expr_test:
@@ -25,9 +24,14 @@ tests:
           - exp_labels: { severity: warning, target: api, view: heap, site: "1", function: leak }
             exp_annotations: { summary: "api has been leaking in leak for an hour, at 3.516MiB an hour" }
       - eval_time: 65m
+        alertname: MemleakTargetGrowing
+        exp_alerts:
+          - exp_labels: { severity: warning, target: api }
+            exp_annotations: { summary: "api has been growing for an hour, at 3.516MiB an hour" }
+      - eval_time: 65m
         alertname: MemleakLimitNear
         exp_alerts:
-          - exp_labels: { severity: critical, target: api, view: heap }
+          - exp_labels: { severity: critical, target: api }
             exp_annotations: { summary: "api will reach its memory limit in 2h 0m 0s" }
 
   - name: trouble with memleak itself

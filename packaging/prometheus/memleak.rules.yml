@@ -19,13 +19,17 @@ groups:
         annotations:
           summary: "{{ $labels.target }} has been leaking in {{ $labels.function }} for an hour, at {{ $value | humanize1024 }}B an hour"
 
-      # All growing sites together. The mmap and brk views count address space, which no limit here bounds.
+      # The same for the whole target, whether or not a site explains it.
+      - alert: MemleakTargetGrowing
+        expr: memleak_target_growth_bytes_per_second * 3600 > 2 ^ 20 and memleak_target_running == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.target }} has been growing for an hour, at {{ $value | humanize1024 }}B an hour"
+
       - alert: MemleakLimitNear
-        expr: |
-          memleak_limit_free_bytes
-            / ignoring (view) group_right () (memleak_growth_bytes_per_second{view=~"heap|faults|kernel"} > 0)
-            < 4 * 3600
-          and ignoring (view) memleak_target_running == 1
+        expr: memleak_target_time_to_limit_seconds < 4 * 3600 and memleak_target_running == 1
         for: 15m
         labels:
           severity: critical

@@ -10,6 +10,7 @@
 //! assert_eq!(memleak.report().heap().through("leak").totals(), (1000, 10));
 //! ```
 
+mod invariants;
 mod memleak;
 mod process;
 mod program;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{self as sys, Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::workspace;
+use crate::{invariants, workspace};
 
 /// How long any one wait may take. Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -141,7 +141,10 @@ impl Process {
     #[track_caller]
     pub fn line(&mut self) -> String {
         match self.stdout.recv_timeout(PATIENCE) {
-            Ok(line) => line,
+            Ok(line) => {
+                invariants::check_line(&line);
+                line
+            }
             Err(error) => self.fail(&format!("{} before a line on stdout", describe(error))),
         }
     }
@@ -178,6 +181,7 @@ impl Process {
         let Some(status) = poll(|| self.status()) else { self.fail("did not end") };
         let (stdout, stderr) = (rest_of(&self.stdout), rest_of(&self.stderr));
         self.stderr_so_far.push_str(&stderr);
+        stdout.lines().for_each(invariants::check_line);
         Ended {
             code: status.exit_status(),
             signal: status.terminating_signal(),

@@ -40,7 +40,10 @@ impl Report {
     #[track_caller]
     pub fn parse(line: &str) -> Self {
         match serde_json::from_str(line) {
-            Ok(json) => Self(json),
+            Ok(json) => {
+                crate::invariants::check(&json);
+                Self(json)
+            }
             Err(error) => panic!("not a JSON report ({error}): {line}"),
         }
     }
@@ -175,7 +178,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
@@ -186,6 +189,11 @@ fn number(object: &Value, field: &str) -> u64 {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "target: {}", self["target"])?;
+        writeln!(
+            f,
+            "verdict: {} at {}: {}",
+            self["verdict"], self["bytes_per_second"], self["evidence"]
+        )?;
         for name in ["heap", "mmap", "brk", "faults", "kernel"] {
             if self[name].is_object() {
                 let view = self.view(name);

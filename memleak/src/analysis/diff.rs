@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::matching::{self, Identity, Match, Matcher};
-use super::sizes;
+use super::{footprint, sizes};
 use crate::snapshot::{
     Comparison, Graft, Judgement, Kind, Pattern, Restart, Site, Snapshot, Verdict, ViewKind,
 };
@@ -28,6 +28,11 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         .unwrap_or(1.0);
     let restart = restart(old, &new);
     let mut notes = describe(old, &new, scale, restart.as_ref());
+
+    footprint::reconstruct(&mut new);
+    if restart.is_none() && old.host == new.host && !one_trace {
+        footprint::allow_for(old, &mut new);
+    }
 
     let mut graft = Graft::from(old);
     for kind in ViewKind::ALL {
@@ -102,7 +107,7 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         restarts: Vec::from_iter(restart),
         old_scale: Some(scale),
     };
-    Ok(Snapshot { kind: Kind::Diff, comparison: Some(comparison), notes, ..new })
+    Ok(Snapshot { kind: Kind::Diff, comparison: Some(comparison), notes, assessment: None, ..new })
 }
 
 /// Sets the site's deltas, and returns the change in its net bytes.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::stats::Point;
 use super::verdict::{self, Record, Scale};
 use super::{Level, SiteKey};
-use crate::snapshot::{Judgement, Limit, Timeline, Verdict};
+use crate::snapshot::{Judgement, Timeline, Verdict};
 
 /// Buckets are merged when there are this many, which leaves about two thirds of them.
 const BUCKETS: usize = 160;
@@ -27,6 +27,7 @@ const SERIES: usize = 200;
 #[derive(Default)]
 pub struct History {
     scale: Scale,
+    min_gain: f64,
     buckets: Vec<Bucket>,
     tracks: FxHashMap<SiteKey, Track>,
     /// The peak that earns a site a `series`; worked out once after each push.
@@ -121,6 +122,11 @@ impl History {
         Self { scale: Scale::Windows, ..Self::default() }
     }
 
+    /// For figures in which gaining less than `min_gain` bytes means nothing.
+    pub fn with_min_gain(self, min_gain: f64) -> Self {
+        Self { min_gain, ..self }
+    }
+
     /// Adds the levels at `seconds` after the attach. A site that is left out holds nothing. A push
     /// that is no later than the one before is ignored.
     pub fn push(&mut self, seconds: f64, levels: &[(SiteKey, Level)], resident_bytes: Option<u64>) {
@@ -175,18 +181,30 @@ impl History {
         self.buckets.last().map_or(0.0, |bucket| bucket.seconds)
     }
 
+    /// What is missing for any verdict at all.
+    pub fn shortfall(&self) -> Option<String> {
+        self.scale.shortfall(self.seconds(), self.buckets.len())
+    }
+
     /// The verdict on a site as of the latest push.
-    pub fn judge(&self, site: SiteKey, limit: Option<Limit>) -> Judgement {
+    pub fn judge(&self, site: SiteKey) -> Judgement {
         let unknown = Track::default();
         let track = self.tracks.get(&site).unwrap_or(&unknown);
         let rival = track.level.netting.and_then(|netting| self.tracks.get(&netting.rival?));
         let record = self.record(track);
         let mut judgement =
-            verdict::judge(&record, || Some(self.record(rival?)), self.scale, limit);
+            verdict::judge(&record, || Some(self.record(rival?)), self.scale, self.min_gain);
         if judgement.verdict == Verdict::Growing || track.peak > self.series_peak() {
-            judgement.series = record.net.iter().map(|point| Some(point.bytes as i64)).collect();
+            judgement.series = self.series(site);
         }
         judgement
+    }
+
+    /// A site's net bytes at each time of the timeline.
+    pub fn series(&self, site: SiteKey) -> Vec<Option<i64>> {
+        let unknown = Changes::default();
+        let net = self.tracks.get(&site).map_or(&unknown, |track| &track.net);
+        net.values(self.buckets.len()).into_iter().map(|bytes| Some(bytes as i64)).collect()
     }
 
     pub fn timeline(&self) -> Timeline {

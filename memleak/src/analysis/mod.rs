@@ -1,7 +1,10 @@
 //! From counters to levels, and from levels over time to a verdict. All of it is pure.
 
+mod assess;
+pub mod bounds;
 mod diff;
 pub mod estimate;
+mod footprint;
 mod history;
 mod level;
 mod matching;
@@ -17,7 +20,9 @@ mod stats;
 pub mod trend;
 mod verdict;
 
+pub use assess::assess;
 pub use diff::diff;
+pub use footprint::FootprintHistory;
 pub use history::History;
 pub use level::{Estimate, Level, SiteKey};
 pub use rank::rank;

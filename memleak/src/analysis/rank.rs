@@ -39,6 +39,10 @@ fn suspicion(site: &Site) -> (Tier, f64) {
         _ if judgement.ignored => (Tier::Ignored, site.bytes as f64),
         Verdict::Growing => (Tier::Growing, judgement.bytes_per_second.unwrap_or(0.0)),
         _ if judgement.pattern == Some(Pattern::Released) => (Tier::Undecided, peak),
+        // The estimate may be zero for a site whose frees went unseen.
+        _ if judgement.pattern == Some(Pattern::Unproven) => {
+            (Tier::Undecided, judgement.net_bytes_high.map_or(net, |high| high as f64))
+        }
         _ if site.bytes == 0 => (Tier::Empty, peak),
         // A window too short for a verdict still shows who merely replaces.
         _ if judgement.pattern == Some(Pattern::Replacing) => (Tier::Bounded, site.bytes as f64),

@@ -1,8 +1,9 @@
 //! What one series of net bytes is doing. The tests here compare the series only with itself, so
 //! they hold at any scale of size and of time.
 
+use super::Estimate;
 use super::rises::{PACE, Rises};
-use super::stats::{Point, line, mann_kendall};
+use super::stats::{Point, line, mann_kendall, rising_rate, theil_sen};
 use crate::snapshot::Pattern;
 
 /// A climb takes at least this many separate rises.
@@ -17,6 +18,8 @@ const RESOLUTIONS: [(usize, f64); 2] = [(16, 4.0), (8, 10.0)];
 const SIGNIFICANT: f64 = 3.09;
 /// A series counts as never falling if no fall is more than this share of its gain.
 const SMOOTH: f64 = 0.02;
+/// A rate is fitted to this many troughs.
+pub const RATE_POINTS: usize = 24;
 
 /// What differs between ticks of a trace and whole windows.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +30,8 @@ pub struct Rules {
     pub climb_seconds: f64,
     /// A pause this short is never taken for the end.
     pub stall_seconds: f64,
+    /// The least that a climb gains.
+    pub bytes: f64,
 }
 
 /// The pattern, and the time from which it holds.
@@ -34,13 +39,15 @@ pub struct Rules {
 pub struct Shape {
     pub pattern: Pattern,
     pub since: f64,
+    /// Of a climb, from the very points that show it. Its low bound is above zero.
+    pub rate: Option<Estimate>,
 }
 
 /// `points` is not empty, and is in order of time.
 pub fn shape(points: &[Point], rules: Rules) -> Shape {
     let (start, end) = (points[0].seconds, points[points.len() - 1].seconds);
-    if let Some(since) = climb(points, rules) {
-        return Shape { pattern: Pattern::Climbing, since };
+    if let Some((since, rate)) = climb(points, rules) {
+        return Shape { pattern: Pattern::Climbing, since, rate: Some(rate) };
     }
     let later_half = f64::midpoint(start, end);
     if is_smooth(points) {
@@ -52,13 +59,13 @@ pub fn shape(points: &[Point], rules: Rules) -> Shape {
             _ if rises.are_over(end, rules.stall_seconds) => (Pattern::Paused, start),
             _ => (Pattern::Slowing, later_half),
         };
-        return Shape { pattern, since };
+        return Shape { pattern, since, rate: None };
     }
     if is_released(points, rules) {
-        return Shape { pattern: Pattern::Released, since: start };
+        return Shape { pattern: Pattern::Released, since: start, rate: None };
     }
     let pattern = if drifts(points) { Pattern::Drifting } else { Pattern::Level };
-    Shape { pattern, since: later_half }
+    Shape { pattern, since: later_half, rate: None }
 }
 
 /// The points from `seconds` on.
@@ -109,8 +116,8 @@ fn is_smooth(points: &[Point]) -> bool {
     deepest_fall(points) <= SMOOTH * gain(points)
 }
 
-/// When the longest climb that is still going on began.
-fn climb(points: &[Point], rules: Rules) -> Option<f64> {
+/// When the longest climb that is still going on began, and its rate.
+fn climb(points: &[Point], rules: Rules) -> Option<(f64, Estimate)> {
     // Most sites are idle, and this spares them all that follows.
     points.array_windows().filter(|[a, b]| b.bytes > a.bytes).nth(rules.rises - 1)?;
     let (end, whole) = (points.last()?.seconds, span(points));
@@ -121,24 +128,35 @@ fn climb(points: &[Point], rules: Rules) -> Option<f64> {
         }
         // What came before, without the first tenth, where start-up may have had a spike.
         let before = since(&points[..=points.len() - tail.len()], end - 0.9 * whole);
-        let passes = |tail: &[Point], before: &[Point]| {
-            climbs(tail, end, rules) && follows_on(before, tail, share < 0.5)
-        };
-        let found = if is_smooth(tail) {
-            passes(tail, before)
+        let short = share < 0.5;
+        let rate = if is_smooth(tail) {
+            let passes = climbs(tail, end, rules) && follows_on(before, tail, short);
+            passes.then(|| rising_rate(&troughs(tail, RATE_POINTS)))?
         } else {
-            RESOLUTIONS.into_iter().any(|(parts, margin)| {
+            let of_troughs = |(parts, margin): (usize, f64)| {
                 let lows = troughs(tail, parts);
                 let earlier_parts = (span(before) / span(tail) * parts as f64) as usize;
-                let part_seconds = span(tail) / parts as f64;
-                gain(&lows) > margin * deepest_fall(&lows)
+                let passes = gain(&lows) > (margin * deepest_fall(&lows)).max(trough_error(tail))
                     && mann_kendall(&lows) > SIGNIFICANT
-                    && climbs(&lows, end - part_seconds, rules)
-                    && follows_on(&troughs(before, earlier_parts.max(1)), &lows, share < 0.5)
-            }) || (share > 0.5 && (rises_through_noise(tail) || teeth_rise(tail)))
+                    && climbs(&lows, end - span(tail) / parts as f64, rules)
+                    && follows_on(&troughs(before, earlier_parts.max(1)), &lows, short);
+                passes.then(|| rising_rate(&lows))?
+            };
+            let of_whole = || rise_through_noise(tail).or_else(|| rise_of_teeth(tail));
+            RESOLUTIONS.into_iter().find_map(of_troughs).or_else(|| (share > 0.5).then(of_whole)?)
         };
-        found.then_some(tail[0].seconds)
+        let rate = rate.filter(|rate| rate.low > 0.0 && rate.value * span(tail) >= rules.bytes);
+        Some((tail[0].seconds, rate?))
     })
+}
+
+/// How far above the true low point a trough can lie. Ticks are dense at first and sparse later, so
+/// the troughs of a series that only swings from tick to tick rise by up to this much.
+fn trough_error(points: &[Point]) -> f64 {
+    let mut steps: Vec<f64> =
+        points.array_windows().map(|[a, b]| (b.bytes - a.bytes).abs()).collect();
+    let middle = steps.len() / 2;
+    4.0 * *steps.select_nth_unstable_by(middle, f64::total_cmp).1
 }
 
 /// Whether a series that hardly falls is rising, as of the time `end`.
@@ -151,32 +169,36 @@ fn climbs(points: &[Point], end: f64, rules: Rules) -> bool {
         && !rises.slow_down()
 }
 
-/// Whether a series rises throughout, under noise that does not carry over from point to point.
-/// Such noise has no troughs to go by, but it averages out.
-fn rises_through_noise(points: &[Point]) -> bool {
+/// The rate of a series that rises throughout, under noise that does not carry over from point to
+/// point. Such noise has no troughs to go by, but it averages out.
+fn rise_through_noise(points: &[Point]) -> Option<Estimate> {
     let (whole, later_half) = (line(points), since(points, points[0].seconds + span(points) / 2.0));
-    points.len() >= 20
+    let rises = points.len() >= 20
         && whole.independence > 1.3
         && whole.t > 5.0
         && later_half.len() >= 6
-        && line(later_half).t > 1.5
+        && line(later_half).t > 1.5;
+    rises.then(|| theil_sen(points))?
 }
 
-/// Whether a sawtooth is on a slope. Ticks miss the tips of the teeth, and miss them by more as they
-/// grow sparser, so both the tops and the bottoms have to rise.
-fn teeth_rise(points: &[Point]) -> bool {
+/// The rate of a sawtooth that is on a slope. A tick misses the tip of a tooth by as much as the
+/// series can rise between two ticks, so both the tops and the bottoms must gain more than that.
+fn rise_of_teeth(points: &[Point]) -> Option<Estimate> {
     let height = deepest_fall(points);
+    let error = points.array_windows().map(|[a, b]| b.bytes - a.bytes).fold(0.0, f64::max);
     let drops =
         points.array_windows().filter(|[top, bottom]| top.bytes - bottom.bytes > height / 3.0);
     let (tops, bottoms): (Vec<Point>, Vec<Point>) =
         drops.map(|&[top, bottom]| (top, bottom)).unzip();
     let rise = |tips: &[Point]| {
         let later_half = &tips[(tips.len() - 1) / 2..];
-        gain(tips) > height / 3.0
+        gain(tips) > error.max(height / 3.0)
             && gain(later_half) > gain(tips) / 5.0
             && deepest_fall(tips) < gain(tips) / 2.0
     };
-    tops.len() >= RISES && span(&tops) > span(points) / 2.0 && rise(&tops) && rise(&bottoms)
+    let rises =
+        tops.len() >= RISES && span(&tops) > span(points) / 2.0 && rise(&tops) && rise(&bottoms);
+    rises.then(|| rising_rate(&bottoms))?
 }
 
 /// Whether a late climb is news: not one more tooth of a saw, nor, if it is `short`, the tail of a

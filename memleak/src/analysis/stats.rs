@@ -55,6 +55,18 @@ pub fn rate(points: &[Point]) -> Option<Estimate> {
     })
 }
 
+/// The [`rate`] of a total that only rises. Its increments cannot be negative, so neither can its
+/// rate: where the low bound would pass half of the rate, it bends towards zero instead.
+pub fn rising_rate(points: &[Point]) -> Option<Estimate> {
+    let Estimate { value, low, high } = rate(points)?;
+    let (first, last) = (points.first()?, points.last()?);
+    // Most pairs of a staircase with long treads lie on one tread, which makes their median zero.
+    let mean = (last.bytes - first.bytes) / (last.seconds - first.seconds);
+    let value = if value > 0.0 { value } else { mean };
+    let low = if low >= value / 2.0 { low } else { value * value / (4.0 * (value - low)) };
+    Some(Estimate { value, low, high: high.max(value) })
+}
+
 /// A least-squares line, and how the points lie about it.
 pub struct Line {
     /// The slope in its own standard errors, were the residuals independent.

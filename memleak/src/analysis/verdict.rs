@@ -1,22 +1,24 @@
 //! From one site's history to its verdict, its rate and the evidence.
 
-use super::shape::{self, Rules, Shape, deepest_fall, gain, shape, since, summit, troughs};
+use super::shape::{
+    self, RATE_POINTS, Rules, Shape, deepest_fall, gain, shape, since, summit, troughs,
+};
 use super::stats::{self, Point};
 use super::{Estimate, Level};
-use crate::snapshot::{Judgement, Limit, Pattern};
+use crate::snapshot::{Judgement, Pattern};
 use crate::units;
 
 /// A trace shorter than this decides nothing. The first report, at 5 s by default, just does.
 const LEAST_SECONDS: f64 = 4.75;
 /// Nor do fewer windows than this.
 pub const LEAST_WINDOWS: usize = 3;
-/// A rate is fitted to this many troughs.
-const RATE_POINTS: usize = 24;
 
 pub const CONTESTED: &str = "shares a size class with another site, and either could be growing; \
     one trace that lasts until the older blocks have all been replaced would decide it";
 pub const UNPROVEN: &str =
     "too few of its calls were seen; raise --max-overhead or trace for longer";
+pub const ARENA: &str = "this call only made the allocator take fresh memory, which any site's \
+    blocks may fill; look for sites of its size in the heap view";
 
 /// What one point of a history is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -163,7 +165,7 @@ impl Record {
             }
             stats::rate(&troughs(points, RATE_POINTS))
         };
-        let mut rate = fit(series)?;
+        let mut rate = finding.shape.rate.or_else(|| fit(series))?;
         let net = self.level.net_bytes;
         if self.level.netting.is_some() {
             let mut bounds = [&self.low, &self.high].into_iter().flatten().filter_map(|s| fit(s));
@@ -182,20 +184,23 @@ impl Record {
 }
 
 impl Scale {
-    fn rules(self, seconds: f64) -> Rules {
+    fn rules(self, seconds: f64, bytes: f64) -> Rules {
         match self {
             Self::Ticks => Rules {
                 rises: shape::RISES,
                 climb_seconds: (seconds / 2.0).min(3.0),
                 stall_seconds: (seconds / 4.0).min(1.0),
+                bytes,
             },
-            Self::Windows => Rules { rises: LEAST_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0 },
+            Self::Windows => {
+                Rules { rises: LEAST_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0, bytes }
+            }
         }
     }
 
     /// What is missing for any verdict at all.
-    fn shortfall(self, record: &Record) -> Option<String> {
-        let (seconds, windows) = (record.seconds(), record.net.len().saturating_sub(1));
+    pub fn shortfall(self, seconds: f64, points: usize) -> Option<String> {
+        let windows = points.saturating_sub(1);
         match self {
             Self::Ticks => (seconds < LEAST_SECONDS).then(|| {
                 let seen = units::seconds(seconds);
@@ -210,11 +215,12 @@ impl Scale {
 }
 
 /// `rival` gives the history of the site that [`Netting::rival`](super::level::Netting) names.
+/// Gaining less than `min_gain` bytes is never growth.
 pub fn judge(
     record: &Record,
     rival: impl FnOnce() -> Option<Record>,
     scale: Scale,
-    limit: Option<Limit>,
+    min_gain: f64,
 ) -> Judgement {
     let net = record.level.net_bytes;
     let bound = |bytes: f64| (net.high - net.low >= 1.0).then_some(bytes.round() as i64);
@@ -222,14 +228,14 @@ pub fn judge(
         net_bytes: Some(net.value.round() as i64),
         net_bytes_low: bound(net.low),
         net_bytes_high: bound(net.high),
-        evidence: scale.shortfall(record),
+        evidence: scale.shortfall(record.seconds(), record.net.len()),
         ..Judgement::default()
     };
     if record.net.len() < 2 {
         return judgement;
     }
 
-    let rules = scale.rules(record.seconds());
+    let rules = scale.rules(record.seconds(), min_gain);
     let mut finding = record.find(rules);
     if finding.shape.pattern == Pattern::Level && record.turns_over(finding.shape.since) {
         // If a neighbour's growth is lost in this site's swings, then so is as much of its own.
@@ -243,7 +249,6 @@ pub fn judge(
     if judgement.evidence.is_none() {
         let evidence = evidence(record, &finding, rate.unwrap_or_default());
         judgement.set_pattern(finding.shape.pattern, evidence);
-        judgement.set_limit(limit);
     }
     judgement
 }
@@ -255,9 +260,7 @@ fn evidence(record: &Record, finding: &Finding, rate: Estimate) -> String {
     let (gained, held) = (units::bytes(gain(points)), units::bytes(record.level.bytes.value));
     let peak = finding.series[summit(finding.series)].bytes;
     match finding.shape.pattern {
-        Pattern::Climbing => {
-            format!("gained {gained} in {lasted} and is still rising{}", survival(&record.level))
-        }
+        Pattern::Climbing => format!("gained {gained} in {lasted}{}", survival(&record.level)),
         Pattern::Replacing if record.replaced_most() => format!(
             "its {held} took the place of older blocks: net {}",
             units::bytes(record.level.net_bytes.value)
@@ -288,6 +291,7 @@ fn evidence(record: &Record, finding: &Finding, rate: Estimate) -> String {
         }
         Pattern::Contested => CONTESTED.into(),
         Pattern::Unproven => UNPROVEN.into(),
+        Pattern::Arena => ARENA.into(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::analysis::assess;
 use crate::render::short_name;
 use crate::snapshot::{Frame, Module, Snapshot, ViewKind};
 
@@ -56,8 +57,16 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Ignore {
-    /// Marks the matching sites, and puts them after the others.
+    /// Marks the matching sites, and gives the verdict on the target that follows from that.
     pub fn mark(&self, snapshot: &mut Snapshot) {
+        if !self.patterns.is_empty() || snapshot.assessment.is_none() {
+            self.mark_sites(snapshot);
+            assess(snapshot, 0.0);
+        }
+    }
+
+    /// Marks the matching sites, and puts them after the others.
+    pub fn mark_sites(&self, snapshot: &mut Snapshot) {
         if self.patterns.is_empty() {
             return;
         }

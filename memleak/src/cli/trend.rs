@@ -12,10 +12,11 @@ use jiff::tz::TimeZone;
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
 use super::{Outcome, saved};
+use crate::analysis::assess;
 use crate::analysis::trend::{Digest, Origin, Trend};
+use crate::snapshot::Snapshot;
 use crate::snapshot::read::{self, Problem};
 use crate::snapshot::source::Source;
-use crate::snapshot::{Snapshot, ViewKind};
 use crate::units;
 
 /// Reading is spread over at most this many threads, so that cron does not take over a large host.
@@ -52,10 +53,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     }
     let mut reports = reports(&sources, args.since)?;
     for report in &mut reports {
-        if let Some(least) = args.min_rate {
-            ignore_slower(report, least);
-        }
-        ignore.mark(report);
+        ignore.mark_sites(report);
+        assess(report, args.min_rate.unwrap_or(0.0));
         args.peek.apply(report);
     }
     reports.sort_by(|a, b| fastest(b).unwrap_or(-1.0).total_cmp(&fastest(a).unwrap_or(-1.0)));
@@ -139,23 +138,9 @@ fn digest(source: &Source) -> (Vec<(usize, Digest)>, Option<Problem>) {
     (digests, problem)
 }
 
-/// The rate of a report's fastest finding, if it has one.
+/// The rate of a report's growth, if that is a finding.
 fn fastest(report: &Snapshot) -> Option<f64> {
-    let judgements = report.views().flat_map(|(_, view)| &view.sites).map(|site| &site.judgement);
-    let findings = judgements.filter(|judgement| judgement.is_finding());
-    findings.map(|judgement| judgement.bytes_per_second.unwrap_or(0.0)).reduce(f64::max)
-}
-
-fn ignore_slower(report: &mut Snapshot, least: f64) {
-    for kind in ViewKind::ALL {
-        for site in report.view_mut(kind).iter_mut().flat_map(|view| &mut view.sites) {
-            let judgement = &mut site.judgement;
-            if judgement.is_finding() && judgement.bytes_per_second < Some(least) {
-                judgement.ignored = true;
-                judgement.evidence.get_or_insert_default().push_str("; slower than --min-rate");
-            }
-        }
-    }
+    report.assessment.as_ref().filter(|assessment| assessment.is_finding())?.bytes_per_second
 }
 
 fn parse_since(text: &str) -> Result<Timestamp, &'static str> {

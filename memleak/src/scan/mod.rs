@@ -74,6 +74,9 @@ pub fn holders(session: &Session, pause: Option<Duration>, snapshot: &mut Snapsh
         for (index, site) in (0..).zip(&mut view.sites) {
             site.holding = findings.remove(&index).unwrap_or_default().into_holding(site.bytes);
         }
+        if view.sites.iter().all(|site| site.holding.unreferenced_bytes == Some(0)) {
+            doubts.retain(|doubt| !matches!(doubt, Doubt::Running | Doubt::Bursts));
+        }
         snapshot.scan = Some(Scan {
             bytes_read: progress.bytes_read(),
             seconds: progress.started.elapsed().as_secs_f64(),

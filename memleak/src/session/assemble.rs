@@ -6,14 +6,15 @@ use anyhow::Result;
 use memleak_common::stack::{StackId, View as ViewKind};
 use rustc_hash::FxHashSet;
 
+use super::books::Books;
 use super::{Session, notes};
-use crate::analysis::{SiteKey, rank, reconcile};
+use crate::analysis::{SiteKey, assess, rank, reconcile};
 use crate::snapshot::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use crate::symbols::Named;
 use crate::sync::lock;
 use crate::target::limit::{self, limit};
 use crate::target::runtime;
-use crate::target::usage::read_lossy;
+use crate::target::usage::{huge_page_bytes, read_lossy};
 use crate::tracer::{Reading, Stacks};
 
 impl Session {
@@ -35,18 +36,17 @@ impl Session {
         self.runtime =
             self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
         let reading = books.tick(&running.tracer, &running.governor, true)?;
-        let mut snapshot = self.outline(&reading);
-        let limit = snapshot.memory.as_ref().and_then(|memory| memory.limit);
+        let mut snapshot = self.outline(&books, &reading);
 
         let mut keys = Vec::new();
         for (&kind, view_books) in &books.views {
             keys.extend(view_books.levels.iter().map(|&(key, _)| key));
-            *snapshot.view_mut(kind) = Some(self.view(kind, view_books, &books, &reading, limit));
+            *snapshot.view_mut(kind) = Some(self.view(kind, view_books, &books, &reading));
         }
         snapshot.notes = notes::all(self, &books, &reading, &snapshot);
         let stacks = books.stacks.select(keys.iter().map(|key| key.stack));
         drop(books);
-        if limit.is_none() {
+        if snapshot.memory.as_ref().is_some_and(|memory| memory.limit.is_none()) {
             snapshot.notes.extend(self.running().first().and_then(|&(pid, _)| limit::note(pid)));
         }
 
@@ -64,6 +64,7 @@ impl Session {
             snapshot.view_mut(kind).iter_mut().for_each(rank);
         }
         reconcile::explain(&mut snapshot);
+        assess(&mut snapshot, 0.0);
 
         let exited =
             generations.iter().zip(&processes).filter(|(_, process)| process.exit.is_some());
@@ -97,12 +98,14 @@ impl Session {
     }
 
     /// Everything but the views.
-    fn outline(&self, reading: &Reading) -> Snapshot {
+    fn outline(&self, books: &Books, reading: &Reading) -> Snapshot {
         let follower = lock(&self.running.tracer.follower);
-        let usage = |when: usize| follower.traced.iter().map(|traced| traced.usage[when]).sum();
-        let memory = (!follower.traced.is_empty()).then(|| Memory {
-            start: usage(0),
-            end: usage(1),
+        let usage = books.usage.or(follower.traced.first().map(|traced| traced.usage));
+        let memory = usage.map(|[start, end]| Memory {
+            start,
+            end,
+            huge_page_bytes: huge_page_bytes(),
+            footprint: Some(books.footprint.judge()),
             limit: follower.running().next().and_then(|traced| limit(traced.pid)),
             released: lock(&self.running.tracer.regions).regions.released(),
             runtime: self.runtime,

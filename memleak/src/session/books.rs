@@ -8,7 +8,7 @@ use memleak_common::stack::{Frame, View};
 
 use super::Plan;
 use crate::analysis::estimate::{Estimator, Exposure};
-use crate::analysis::{History, Level, SiteKey, net};
+use crate::analysis::{FootprintHistory, History, Level, SiteKey, bounds, net};
 use crate::snapshot::{Method, Usage};
 use crate::sync::lock;
 use crate::tracer::budget::{Governor, Status, Survey};
@@ -24,6 +24,9 @@ pub struct ViewBooks {
 pub struct Books {
     pub began: Instant,
     pub views: BTreeMap<View, ViewBooks>,
+    /// At the attach and now; once the target has exited, when it was last seen.
+    pub usage: Option<[Usage; 2]>,
+    pub footprint: FootprintHistory,
     pub stacks: Stacks,
     pub reclaimer: Reclaimer,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
@@ -39,6 +42,8 @@ impl Books {
         Self {
             began: Instant::now(),
             views: BTreeMap::new(),
+            usage: None,
+            footprint: FootprintHistory::of_ticks(),
             stacks: Stacks::default(),
             reclaimer: Reclaimer::new(plan.settings.limits.stacks),
             method: Method::EveryCall,
@@ -62,13 +67,19 @@ impl Books {
         let (ended, usage) = {
             let mut follower = lock(&tracer.follower);
             let ended = follower.tend(std::mem::replace(&mut self.lost_life_events, lost) != lost);
-            (ended, follower.traced.iter().map(|traced| traced.usage[1]).reduce(|a, b| a + b))
+            (ended, follower.usage())
         };
         tracer.end_unasked_regions()?;
         if !ended.is_empty() {
             tracer.kernel.release_blocks(&ended)?;
         }
 
+        self.usage = usage.or(self.usage);
+        if let Some([start, end]) = usage {
+            let gained = end.footprint_bytes() as f64 - start.footprint_bytes() as f64;
+            self.footprint.push(self.began.elapsed().as_secs_f64(), gained);
+        }
+        let usage = self.usage.map(|[_, end]| end);
         let anonymous = usage.map(|usage| usage.anonymous_bytes + usage.swap_bytes);
         let (reading, status) = governor.between_bursts(|| {
             Reading::take(&tracer.kernel, self.began.elapsed().as_secs_f64(), anonymous)
@@ -119,7 +130,10 @@ impl Books {
                 if !timers.is_empty() {
                     estimator.timers = self.stacks.through(timers).collect();
                 }
-                let estimates = estimator.estimates();
+                let mut estimates = estimator.estimates();
+                if let Some([_, usage]) = self.usage {
+                    bounds::fit_into(&mut estimates.levels, usage);
+                }
                 self.coverage = estimates.coverage;
                 if let Some(heap) = self.views.get_mut(&View::Heap) {
                     for (site, factor) in estimates.revisions {

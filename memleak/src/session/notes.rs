@@ -56,12 +56,20 @@ fn silence(session: &Session, reading: &Reading, snapshot: &Snapshot) -> Option<
         return None;
     }
     let requests: u64 = reading.counters.request_sizes.iter().sum();
+    let gained = snapshot.memory.as_ref().is_some_and(|memory| {
+        memory.end.footprint_bytes() > memory.start.footprint_bytes() + (64 << 10)
+    });
     Some(match (&snapshot.heap, requests) {
         (_, 1..) => format!(
             "None of the {} allocations seen was recorded, because of the size limits or the sampling; \
              this says nothing about leaks.",
             count(requests)
         ),
+        (Some(_), 0) if gained => {
+            "The probes are live, but saw no allocation: the target fills memory that it had before, \
+             or gets it without malloc. --mode all shows who touches or maps it."
+                .into()
+        }
         (Some(_), 0) => {
             "The probes are live, but saw no allocation: the target was idle, or gets its memory \
                          elsewhere. Trace it under load, or try --mode all."

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Session;
 use super::books::{Books, ViewBooks};
 use crate::analysis::{Level, SiteKey};
-use crate::snapshot::{Dropped, Limit, Method, Site, View};
+use crate::snapshot::{Dropped, Method, Site, View};
 use crate::sync::lock;
 use crate::tracer::Reading;
 
@@ -19,7 +19,6 @@ impl Session {
         view_books: &ViewBooks,
         books: &Books,
         reading: &Reading,
-        limit: Option<Limit>,
     ) -> View {
         let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
         let method = if has_blocks { books.method } else { Method::EveryCall };
@@ -47,7 +46,7 @@ impl Session {
                     .filter(|_| has_blocks && method < Method::Bursts)
                     .map(|stack| stack.peak_bytes.max(bytes)),
                 delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
-                judgement: view_books.history.judge(key, limit),
+                judgement: view_books.history.judge(key),
                 ..Site::default()
             }
         };
@@ -55,6 +54,8 @@ impl Session {
         let total = |part: fn(&Site) -> Option<u64>| {
             sites.iter().filter_map(part).fold(0, u64::saturating_add)
         };
+        let allocations = estimated.then(|| total(|site| site.allocated_count) as f64);
+        let address_space = books.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
         let dropped = self.dropped(kind, &reading.counters);
         let sound = match kind {
             ViewKind::Heap => !lock(&self.running.tracer.follower).gaps.missed_frees(),
@@ -65,12 +66,14 @@ impl Session {
             exact: sound && !estimated && dropped.blocks == 0,
             method,
             coverage: if has_blocks { books.coverage } else { 1.0 },
-            cost: (kind == ViewKind::Heap).then(|| self.running.governor.cost()).flatten(),
+            cost: (kind == ViewKind::Heap)
+                .then(|| self.running.governor.cost(allocations))
+                .flatten(),
             dropped,
             bytes: total(|site| Some(site.bytes)),
             count: total(|site| Some(site.count)),
             bytes_low: estimated.then(|| total(|site| site.bytes_low)),
-            bytes_high: estimated.then(|| total(|site| site.bytes_high)),
+            bytes_high: estimated.then(|| total(|site| site.bytes_high).min(address_space)),
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
             allocated_count: Some(total(|site| site.allocated_count)),
             timeline: Some(view_books.history.timeline()),

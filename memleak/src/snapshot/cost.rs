@@ -20,4 +20,7 @@ pub struct Cost {
     pub overhead: f64,
     /// The limit on `overhead`, if there was one.
     pub budget: Option<f64>,
+    /// What `overhead` would be if every call were traced, when that is not so already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every_call_overhead: Option<f64>,
 }

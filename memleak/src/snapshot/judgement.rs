@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Limit, milliseconds};
+use super::milliseconds;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +42,8 @@ pub enum Pattern {
     Contested,
     /// Too few of its calls were seen.
     Unproven,
+    /// It rises, but only because the call makes an allocator take fresh memory for all sites.
+    Arena,
     /// It is a little higher, within its own swings.
     #[serde(other)]
     Drifting,
@@ -65,7 +67,7 @@ pub struct Judgement {
     pub bytes_per_second_high: Option<f64>,
     /// Why, in one line; for an undecided site, what would decide it.
     pub evidence: Option<String>,
-    /// When this site alone would reach the cgroup's or the machine's limit.
+    /// When the resident memory of this site alone would reach the memory limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds_to_limit: Option<f64>,
     /// In a diff: NEW's `count` minus OLD's.
@@ -124,14 +126,6 @@ impl Judgement {
             _ => Verdict::Undecided,
         };
         (self.pattern, self.evidence) = (Some(pattern), Some(evidence));
-    }
-
-    /// Sets the time that is left, if the site is growing.
-    pub fn set_limit(&mut self, limit: Option<Limit>) {
-        self.seconds_to_limit = limit
-            .zip(self.bytes_per_second)
-            .filter(|&(_, rate)| self.verdict == Verdict::Growing && rate > 0.0)
-            .map(|(limit, rate)| (limit.free_bytes as f64 / rate).round());
     }
 }
 

@@ -5,12 +5,20 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+use super::Judgement;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     /// At the start of the window, and at its end or when the target was last seen.
     pub start: Usage,
     pub end: Usage,
     pub limit: Option<Limit>,
+    /// The size of a transparent huge page, if the host gives those unasked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub huge_page_bytes: Option<u64>,
+    /// What [`Usage::footprint_bytes`] did in between.
+    #[serde(default)]
+    pub footprint: Option<Footprint>,
     /// The language runtime in the target, if it keeps a heap of its own.
     pub runtime: Option<Runtime>,
     #[serde(default)]
@@ -21,7 +29,16 @@ pub struct Memory {
     pub explanation: Option<String>,
 }
 
-/// Bytes, summed over the target's processes.
+/// The target's own memory over time, judged by the same rules as a site.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    /// The times of `series`, which has the gain since the first of them.
+    pub seconds: Vec<f64>,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+}
+
+/// Bytes, summed over the target's running processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub virtual_bytes: u64,
@@ -29,9 +46,21 @@ pub struct Usage {
     pub file_bytes: u64,
     pub shared_bytes: u64,
     pub swap_bytes: u64,
+    /// Shared memory that is open but not mapped, and so in none of the kernel's figures above.
+    #[serde(default)]
+    pub memfd_bytes: u64,
+    /// The descriptors that keep it.
+    #[serde(default)]
+    pub memfd_count: u64,
 }
 
 impl Usage {
+    /// The memory that the kernel cannot take back: all but the pages of files.
+    pub fn footprint_bytes(&self) -> u64 {
+        let parts = [self.anonymous_bytes, self.swap_bytes, self.shared_bytes, self.memfd_bytes];
+        parts.into_iter().fold(0, u64::saturating_add)
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         self.anonymous_bytes.saturating_add(self.file_bytes).saturating_add(self.shared_bytes)
     }
@@ -47,6 +76,8 @@ impl Add for Usage {
             file_bytes: self.file_bytes.saturating_add(other.file_bytes),
             shared_bytes: self.shared_bytes.saturating_add(other.shared_bytes),
             swap_bytes: self.swap_bytes.saturating_add(other.swap_bytes),
+            memfd_bytes: self.memfd_bytes.saturating_add(other.memfd_bytes),
+            memfd_count: self.memfd_count.saturating_add(other.memfd_count),
         }
     }
 }

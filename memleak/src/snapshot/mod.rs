@@ -1,5 +1,6 @@
 //! The record that tracing yields and that analysis and rendering read; its format; the store.
 
+mod assessment;
 mod cost;
 mod graft;
 mod holding;
@@ -12,6 +13,7 @@ pub mod source;
 pub mod store;
 mod target;
 
+pub use assessment::*;
 pub use cost::*;
 pub use graft::Graft;
 pub use holding::*;

@@ -8,7 +8,8 @@ pub use memleak_common::stack::View as ViewKind;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Comparison, Cost, Holding, Judgement, Memory, Method, Peek, Scan, SizeCount, Sizes, Timeline,
+    Assessment, Comparison, Cost, Holding, Judgement, Memory, Method, Pattern, Peek, Scan,
+    SizeCount, Sizes, Timeline,
 };
 
 pub const FORMAT: &str = "memleak";
@@ -25,6 +26,9 @@ pub struct Snapshot {
     pub boot_id: String,
     pub window: Window,
     pub target: Target,
+    /// `None` until the sites have been judged, and in files from before there was one.
+    #[serde(flatten)]
+    pub assessment: Option<Assessment>,
     pub modules: Vec<Module>,
     pub frames: Vec<Frame>,
     pub heap: Option<View>,
@@ -252,6 +256,13 @@ impl Snapshot {
     pub fn target_exited(&self) -> bool {
         let processes = &self.target.processes;
         !processes.is_empty() && processes.iter().all(|process| process.exit.is_some())
+    }
+}
+
+impl Site {
+    /// Whether too few of its calls were seen to rule out that its blocks pile up.
+    pub fn is_suspect(&self) -> bool {
+        self.judgement.pattern == Some(Pattern::Unproven) && !self.judgement.ignored
     }
 }
 

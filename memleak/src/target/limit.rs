@@ -32,7 +32,7 @@ pub fn limit(pid: u32) -> Option<Limit> {
 
 /// What a report must say if the process's limit is unknown.
 pub fn note(pid: u32) -> Option<String> {
-    (cgroup_limit(pid).is_err() && super::usage::usage(pid).is_some()).then(|| {
+    (cgroup_limit(pid).is_err() && super::usage::usage(pid, &mut Default::default()).is_some()).then(|| {
         "The target's memory limit is unknown, since memleak cannot see all of its cgroups. Run memleak \
          on the host, or in a container that is privileged and shares the host's PID namespace."
             .into()

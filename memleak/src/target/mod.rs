@@ -4,6 +4,7 @@ mod access;
 pub mod code;
 mod launch;
 pub mod limit;
+pub mod memfd;
 pub mod process;
 pub mod runtime;
 mod select;

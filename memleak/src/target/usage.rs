@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use super::memfd::Memfds;
 use crate::snapshot::Usage;
 
 /// The process's memory now, unless it has gone.
-pub fn usage(pid: u32) -> Option<Usage> {
+pub fn usage(pid: u32, memfds: &mut Memfds) -> Option<Usage> {
+    let (memfd_bytes, memfd_count) = memfds.count(pid);
     through_live_thread(pid, |directory| {
         let status = read_lossy(&directory.join("status"))?;
         let bytes = |name| Some(field(&status, name)? * 1024);
@@ -16,8 +18,16 @@ pub fn usage(pid: u32) -> Option<Usage> {
             file_bytes: bytes("RssFile:")?,
             shared_bytes: bytes("RssShmem:")?,
             swap_bytes: bytes("VmSwap:")?,
+            memfd_bytes,
+            memfd_count,
         })
     })
+}
+
+/// The size of a transparent huge page, if the host gives those to every process unasked.
+pub fn huge_page_bytes() -> Option<u64> {
+    let read = |name| read_lossy(&Path::new("/sys/kernel/mm/transparent_hugepage").join(name));
+    read("enabled")?.contains("[always]").then(|| read("hpage_pmd_size")?.trim().parse().ok())?
 }
 
 /// Tries `read` on the process's directory in `/proc`, then on each thread's: once the main thread
@@ -47,8 +57,8 @@ mod tests {
 
     #[test]
     fn a_live_process_has_usage() {
-        let usage = usage(std::process::id()).unwrap();
+        let usage = usage(std::process::id(), &mut Memfds::default()).unwrap();
         assert!(usage.anonymous_bytes > 0 && usage.virtual_bytes > usage.resident_bytes());
-        assert_eq!(super::usage(u32::MAX), None);
+        assert_eq!(super::usage(u32::MAX, &mut Memfds::default()), None);
     }
 }

@@ -14,9 +14,8 @@ use super::images::{Described, Images};
 use super::ring::Ring;
 use super::traced::Traced;
 use super::{LinkKind, monotonic_now};
-use crate::snapshot::Exit;
+use crate::snapshot::{Exit, Usage};
 use crate::sync::lock;
-use crate::target::usage::usage;
 use crate::target::{Process, process};
 
 /// As many as the ring buffer holds.
@@ -83,6 +82,12 @@ impl Follower {
 
     pub fn running(&self) -> impl Iterator<Item = &Traced> {
         self.traced.iter().filter(|traced| traced.is_running())
+    }
+
+    /// The memory of the running processes, when their tracing began and now.
+    pub fn usage(&self) -> Option<[Usage; 2]> {
+        let usages = self.running().map(|traced| traced.usage);
+        usages.reduce(|[start, end], other| [start + other[0], end + other[1]])
     }
 
     /// Acts on the events that are waiting. A process is described once for all of its events.
@@ -275,7 +280,7 @@ impl Follower {
             self.catch_up();
         }
         for traced in self.traced.iter_mut().filter(|traced| traced.is_running()) {
-            traced.usage[1] = usage(traced.pid).unwrap_or(traced.usage[1]);
+            traced.update_usage();
         }
 
         self.note_missing_probes();

@@ -32,7 +32,6 @@ mod table;
 mod traced;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::Result;
 use aya::Ebpf;
@@ -56,6 +55,7 @@ pub use self::syscalls::SyscallHooks;
 use self::syscalls::Syscalls;
 use crate::symbols::Symbols;
 use crate::sync::lock;
+pub use crate::target::memfd::thread_cpu;
 
 /// Everything that is attached. Several threads share it; they take its locks in the order of its
 /// fields. Nothing is recorded from the heap until the control word says so.
@@ -159,9 +159,4 @@ impl Drop for Tracer {
 pub fn monotonic_now() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
-}
-
-/// The CPU time that the calling thread has used.
-pub fn thread_cpu() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

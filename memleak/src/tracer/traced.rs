@@ -7,6 +7,7 @@ use memleak_common::process::Generation;
 
 use super::images::Described;
 use crate::snapshot::{self, Exit, Usage};
+use crate::target::memfd::Memfds;
 use crate::target::usage::usage;
 use crate::target::{Process, process};
 
@@ -21,6 +22,7 @@ pub struct Traced {
     pub described: Described,
     /// When its tracing began, and when it was last looked at.
     pub usage: [Usage; 2],
+    memfds: Memfds,
     pub(super) patience: Patience,
 }
 
@@ -35,6 +37,7 @@ impl Traced {
             exit: None,
             described: Described::new(generation),
             usage: Default::default(),
+            memfds: Memfds::default(),
             patience: Patience { pause: Duration::ZERO, due: Instant::now() },
         }
     }
@@ -43,7 +46,11 @@ impl Traced {
     pub(super) fn reset_usage(&mut self) {
         let running = self.process.as_ref().filter(|process| !process.has_exited());
         self.name = running.map(Process::name).or(self.name.take());
-        self.usage = usage(self.pid).map_or(self.usage, |usage| [usage; 2]);
+        self.usage = usage(self.pid, &mut self.memfds).map_or(self.usage, |usage| [usage; 2]);
+    }
+
+    pub(super) fn update_usage(&mut self) {
+        self.usage[1] = usage(self.pid, &mut self.memfds).unwrap_or(self.usage[1]);
     }
 
     pub fn is_running(&self) -> bool {

@@ -7,30 +7,26 @@ use crate::{
     JEMALLOC, assert_grows, assert_leak_outranks_cache, assert_verdict, habits, site, start,
 };
 
-struct Store(TempDir);
+pub struct Store(TempDir);
 
 impl Store {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn path(&self) -> &str {
+    pub fn path(&self) -> &str {
         self.0.path().to_str().unwrap()
     }
 
     fn record(&self, target: &Target, runs: usize, seconds: &str) {
+        self.record_with(target, runs, &["--exact", "--duration", seconds]);
+    }
+
+    pub fn record_with(&self, target: &Target, runs: usize, flags: &[&str]) {
         let pid = target.pid().to_string();
         for _ in 0..runs {
-            let ended = Memleak::run(&[
-                "record",
-                "-p",
-                &pid,
-                "--exact",
-                "--store",
-                self.path(),
-                "--duration",
-                seconds,
-            ]);
+            let ended =
+                Memleak::run(&[&["record", "-p", &pid, "--store", self.path()], flags].concat());
             assert_eq!((ended.code, &*ended.stdout, &*ended.stderr), (Some(0), "", ""));
         }
     }

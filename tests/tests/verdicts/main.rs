@@ -3,6 +3,7 @@
 mod cron;
 mod live;
 mod redis;
+mod target;
 
 use memleak_tests::{Program, Report, Site, Target};
 

@@ -1,9 +1,10 @@
 //! The distribution's redis-server under steady writes.
 
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use memleak_tests::{Memleak, Redis, Report};
+use memleak_tests::{Memleak, Process, Redis, Report, eventually};
 
 const WRITES_A_SECOND: u32 = 400;
 
@@ -61,4 +62,19 @@ fn without_a_limit_its_values_grow_as_fast_as_it_says() {
     let growing = report.heap().sites().filter(|site| site["verdict"] == "growing");
     let rate: f64 = growing.iter().map(|site| site["bytes_per_second"].as_f64().unwrap()).sum();
     assert!((rate / own_rate - 1.0).abs() < 0.2, "{rate} against its own {own_rate}");
+}
+
+#[test]
+fn a_healthy_redis_under_full_load_is_not_growing() {
+    let mut redis = Redis::start();
+    let mut load = Command::new("redis-benchmark");
+    load.args(["-h", "127.0.0.1", "-p", &redis.port.to_string(), "-q", "-t", "set", "-r", "1000"]);
+    let _load = Process::spawn(load.args(["-n", "5000000"]));
+    eventually("redis to hold every key", || (redis.ask("DBSIZE") == "1000").then_some(()));
+    let ended = Memleak::run(&["-p", &redis.pid().to_string(), "--format", "json", "5", "2"]);
+    let reports: Vec<_> = ended.stdout.lines().map(Report::parse).collect();
+    assert_eq!(reports.len(), 2, "{ended:?}");
+    for report in reports {
+        assert_ne!(report["verdict"], "growing", "{report}");
+    }
 }

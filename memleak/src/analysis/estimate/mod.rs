@@ -26,11 +26,9 @@ use self::parts::Part;
 use self::scaled::Scaled;
 pub use self::scaled::poisson;
 use self::survivors::{Gain, Survivors};
+use super::bounds::PAGE;
 use super::{Estimate, Level, SiteKey};
 use crate::tracer::Reading;
-
-/// A block of up to a page is resident, since the allocator writes beside it.
-const PAGE: f64 = 4096.0;
 
 /// `part / whole`, and 0 if there is no whole.
 pub fn ratio(part: f64, whole: f64) -> f64 {

@@ -6,6 +6,7 @@ mod sentence;
 mod tests;
 
 use self::origin::Origin;
+pub use self::origin::takes_fresh_memory;
 use crate::snapshot::{Backing, Cause, Growth, Memory, Site, Snapshot, Usage, Verdict, View};
 
 /// What a block takes beyond its requested size: a header and rounding, or the next size class.

@@ -1,6 +1,6 @@
 //! Tells from a stack on whose behalf memory was taken.
 
-use crate::snapshot::{Frame, Runtime, Site, Snapshot};
+use crate::snapshot::{Backing, Cause, Frame, Runtime, Site, Snapshot, ViewKind};
 
 const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
 const ALLOCATOR_LIBRARIES: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
@@ -19,8 +19,7 @@ const ALLOCATOR_FUNCTIONS: [&str; 11] = [
     "sysmalloc",
 ];
 /// Allocators that are linked into the program.
-const ALLOCATOR_PREFIXES: [&str; 6] =
-    ["je_", "_rjem_", "mi_", "_mi_", "tcmalloc::", "operator new"];
+const OTHER_ALLOCATOR_PREFIXES: &[&str] = &["je_", "_rjem_", "mi_", "_mi_", "tcmalloc::"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -51,6 +50,34 @@ impl Origin {
     }
 }
 
+/// Whether a site of a region view takes memory that an allocator or a runtime hands out to every
+/// site. The call that finds no free block left is seldom the one whose blocks are piling up.
+pub fn takes_fresh_memory(snapshot: &Snapshot, kind: ViewKind, site: &Site) -> bool {
+    let memory = snapshot.memory.as_ref();
+    let origin = || Origin::of(snapshot, site, memory.and_then(|memory| memory.runtime));
+    match kind {
+        ViewKind::Heap | ViewKind::Kernel => false,
+        _ if site.backing == Some(Backing::File) => false,
+        ViewKind::Mmap if origin() == Origin::Allocator => !maps_one_block(snapshot, site),
+        ViewKind::Faults if origin() == Origin::Program => {
+            let cause = memory.and_then(|memory| memory.growth?.cause);
+            cause.is_some_and(|cause| !matches!(cause, Cause::Direct | Cause::Unexplained))
+        }
+        _ => origin() != Origin::Program,
+    }
+}
+
+/// The C library gives a large block a mapping of its own. Its arenas begin as reservations.
+fn maps_one_block(snapshot: &Snapshot, site: &Site) -> bool {
+    let mut sites = snapshot.mmap.iter().flat_map(|view| &view.sites);
+    let reserves =
+        |other: &Site| other.backing == Some(Backing::Reserved) && other.stack == site.stack;
+    let other_allocator = |(frame, file): (&Frame, &str)| {
+        is_one_of(file, &ALLOCATOR_LIBRARIES) || is_one_of(name(frame), OTHER_ALLOCATOR_PREFIXES)
+    };
+    !frames(snapshot, site).any(other_allocator) && !sites.any(reserves)
+}
+
 /// Whether a site of the heap view holds a runtime's objects. V8 and the JVM call malloc only for
 /// what lies outside their heaps.
 pub fn mallocs_for_runtime(snapshot: &Snapshot, site: &Site) -> bool {
@@ -73,7 +100,8 @@ fn frames<'a>(
 fn is_allocator((frame, file): (&Frame, &str)) -> bool {
     let name = name(frame).trim_start_matches("__GI_").trim_start_matches("__libc_");
     ALLOCATOR_FUNCTIONS.contains(&name)
-        || is_one_of(name, &ALLOCATOR_PREFIXES)
+        || name.starts_with("operator new")
+        || is_one_of(name, OTHER_ALLOCATOR_PREFIXES)
         || is_one_of(file, &ALLOCATOR_LIBRARIES)
 }
 

@@ -134,6 +134,15 @@ fn advice(
 /// Other kinds of memory, if one of them grew more.
 fn other_growth(snapshot: &Snapshot, memory: &Memory, growth: &Growth) -> Option<String> {
     let least = growth.anonymous_bytes.max(16 * NOTABLE_BYTES);
+    let unmapped = change(memory, |usage| usage.memfd_bytes);
+    if unmapped > least {
+        let descriptors = units::count(change(memory, |usage| usage.memfd_count).max(0) as u64);
+        return Some(format!(
+            "; shared memory that is open but not mapped grew by {}, behind {descriptors} more \
+             descriptors (ls -l /proc/PID/fd shows their names)",
+            size(unmapped)
+        ));
+    }
     let resident = [
         ("shared memory", change(memory, |usage| usage.shared_bytes)),
         ("resident file pages", change(memory, |usage| usage.file_bytes)),

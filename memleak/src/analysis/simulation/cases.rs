@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::heap::{Heap, key};
 use crate::analysis::{Estimate, History, Level};
-use crate::snapshot::{Judgement, Limit, LimitOwner, Pattern, Verdict};
+use crate::snapshot::{Judgement, Pattern, Verdict};
 
 /// Ticks ten times a second, and calls `step` with the tick's number before each.
 fn watch(heap: &mut Heap, seconds: u32, mut step: impl FnMut(&mut Heap, u32)) -> History {
@@ -23,8 +23,7 @@ fn judge_levels(ticks: u32, period: f64, level: impl Fn(f64) -> Level) -> Judgem
     for seconds in (1..=ticks).map(|tick| f64::from(tick) * period) {
         history.push(seconds, &[(key(0), level(seconds))], None);
     }
-    history
-        .judge(key(0), Some(Limit { of: LimitOwner::Cgroup, bytes: 1 << 30, free_bytes: 500_000 }))
+    history.judge(key(0))
 }
 
 fn exact(bytes: f64) -> Level {
@@ -46,15 +45,14 @@ fn leak_beside_cache(capacity: usize, swaps: usize, wobble: usize) -> [Judgement
         let excess = (cache.len() + rng.usize(..=wobble)).saturating_sub(capacity);
         cache.drain(..excess).for_each(|block| heap.free(block));
     });
-    [0, 1].map(|site| history.judge(key(site), None))
+    [0, 1].map(|site| history.judge(key(site)))
 }
 
 #[test]
-fn a_steady_leak_has_its_rate_and_the_time_left() {
+fn a_steady_leak_has_its_rate() {
     let leak = judge(10, |seconds| seconds * 1000.0);
     assert_eq!((leak.verdict, leak.rate()), (Verdict::Growing, Some([1000.0; 3])));
-    assert_eq!(leak.seconds_to_limit, Some(500.0));
-    assert_eq!(leak.evidence.unwrap(), "gained 9.8 KiB in 10 s and is still rising");
+    assert_eq!(leak.evidence.unwrap(), "gained 9.8 KiB in 10 s");
 }
 
 #[test]
@@ -62,7 +60,7 @@ fn a_short_look_decides_nothing() {
     let leak = judge(4, |seconds| seconds * 1000.0);
     assert_eq!((leak.verdict, leak.pattern), (Verdict::Undecided, Some(Pattern::Climbing)));
     assert!(leak.evidence.unwrap().contains("5 s or more"));
-    assert_eq!(History::default().judge(key(0), None).verdict, Verdict::Undecided);
+    assert_eq!(History::default().judge(key(0)).verdict, Verdict::Undecided);
 }
 
 #[test]
@@ -82,6 +80,24 @@ fn no_later_tooth_of_a_saw_is_growth() {
     for seconds in 11..50 {
         let batches = judge(seconds, |now| (now % 10.05) * 1e6);
         assert_ne!(batches.verdict, Verdict::Growing, "after {seconds} s");
+    }
+}
+
+/// Ticks that are about as far apart as the teeth see a saw at random heights, and some of those
+/// line up. Every report of the first seconds is a chance for that.
+#[test]
+fn a_saw_that_is_faster_than_the_ticks_is_never_growth() {
+    for seed in 0..150 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut history, mut now, phase) = (History::default(), 0.0f64, rng.f64());
+        let held = |seconds: f64| ((seconds / 0.37 + phase).fract() * 37.0).ceil() * 6000.0;
+        while now < 14.0 {
+            // A report that is asked for is a tick too.
+            let early = if rng.u8(..4) == 0 { 0.3 } else { 1.0 };
+            now += (now / 20.0).max(0.1) * (0.7 + 0.6 * rng.f64()) * early;
+            history.push(now, &[(key(0), exact(held(now) - held(0.0)))], None);
+            assert_ne!(history.judge(key(0)).verdict, Verdict::Growing, "seed {seed}, at {now} s");
+        }
     }
 }
 

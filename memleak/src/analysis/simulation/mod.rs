@@ -39,7 +39,7 @@ fn trace(workload: &mut Workload, from: f64, to: f64, seconds: f64) -> Vec<Site>
         bytes: level.bytes.value as u64,
         count: level.count as u64,
         allocated_count: Some(level.allocated_count as u64),
-        judgement: history.judge(key, None),
+        judgement: history.judge(key),
         ..Site::default()
     });
     sites.collect()
@@ -54,6 +54,8 @@ impl Score {
         for site in sites {
             let Judgement { verdict, evidence, .. } = &site.judgement;
             assert!(evidence.is_some());
+            let low = site.judgement.bytes_per_second_low;
+            assert!(*verdict != Verdict::Growing || low > Some(0.0), "{:?}", site.judgement);
             let habit = workload.sites[site.id.0 as usize].habit;
             self.0.entry(habit).or_default()[*verdict as usize] += 1;
         }

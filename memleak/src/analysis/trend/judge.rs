@@ -4,12 +4,12 @@ use super::Origin;
 use super::gains::Sites;
 use super::ledger::Ledger;
 use super::lives::{Entry, Life, Service};
-use crate::analysis::verdict::LEAST_WINDOWS;
+use crate::analysis::verdict::{ARENA, LEAST_WINDOWS};
 use crate::snapshot::{Judgement, Pattern, Usage, Verdict};
 use crate::units;
 
 /// A single trace this long counts for as much as the least number of windows.
-const LONG_TRACE_SECONDS: f64 = 600.0;
+pub(super) const LONG_TRACE_SECONDS: f64 = 600.0;
 /// Growth that should have added this much to the process, and has not, was freed between windows.
 const VISIBLE_BYTES: f64 = (16 << 20) as f64;
 
@@ -59,7 +59,7 @@ impl<'a> Judge<'a> {
         }
         judgement.ignored = own.is_some_and(|own| own.ignored);
         if judgement.verdict == Verdict::Growing
-            && let Some((pattern, evidence)) = self.objection(site, &judgement)
+            && let Some((pattern, evidence)) = self.objection(site, &judgement, own)
         {
             judgement.set_pattern(pattern, evidence);
         }
@@ -84,7 +84,15 @@ impl<'a> Judge<'a> {
     }
 
     /// Why a site that climbs within its windows is not growing after all.
-    fn objection(&self, site: usize, judgement: &Judgement) -> Option<(Pattern, String)> {
+    fn objection(
+        &self,
+        site: usize,
+        judgement: &Judgement,
+        own: Option<&Judgement>,
+    ) -> Option<(Pattern, String)> {
+        if own.is_some_and(|own| own.pattern == Some(Pattern::Arena)) {
+            return Some((Pattern::Arena, ARENA.into()));
+        }
         let gained = self.ledger.accounts[site].all.bytes;
         if let Some(earlier) = &self.earlier
             && (self.pooled || earlier.accounts[site].all.bytes >= gained)

@@ -137,7 +137,7 @@ impl Ledger {
     }
 
     pub fn judge(&self, site: usize) -> Judgement {
-        let mut judgement = Judgement { series: Vec::new(), ..self.history.judge(key(site), None) };
+        let mut judgement = Judgement { series: Vec::new(), ..self.history.judge(key(site)) };
         if let Some((pattern, evidence)) = (judgement.pattern)
             .filter(|_| self.windows >= LEAST_WINDOWS)
             .and_then(|pattern| self.explain(&self.accounts[site], pattern))

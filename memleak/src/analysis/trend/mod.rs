@@ -2,6 +2,7 @@
 
 mod chart;
 mod digest;
+mod footprint;
 mod gains;
 mod judge;
 mod ledger;
@@ -73,6 +74,7 @@ impl Trend {
                 None => drop(service.lives.pop()),
             }
         };
+        super::footprint::reconstruct(&mut report);
         let start = service.entries().next()?.window.start;
         let seconds = report.window.end().duration_since(start).as_millis() as f64 / 1e3;
         report.window = Window { start, seconds };
@@ -90,10 +92,17 @@ impl Trend {
             start: first.map_or(memory.start, |first| first.start),
             end: memory.end,
             limit: memory.limit,
+            huge_page_bytes: memory.huge_page_bytes,
+            footprint: Some(footprint::judge(&service, self.since, memory.footprint)),
             runtime: memory.runtime,
             ..Memory::default()
         });
-        Some(Snapshot { kind: Kind::Trend, comparison: Some(comparison), ..report })
+        Some(Snapshot {
+            kind: Kind::Trend,
+            comparison: Some(comparison),
+            assessment: None,
+            ..report
+        })
     }
 
     fn view(
@@ -140,8 +149,6 @@ impl Trend {
             }
         }
 
-        let limit = report.memory.as_ref().and_then(|memory| memory.limit);
-        view.sites.iter_mut().for_each(|site| site.judgement.set_limit(limit));
         rank::rank(&mut view);
         let leaders = view.sites.iter_mut().take(rank::SERIES);
         let (wanted, leaders): (Vec<_>, Vec<_>) =

@@ -2,11 +2,13 @@
 
 mod site;
 mod summary;
+mod verdict;
 
 pub use site::{TRIFLE, notable_peak, site_facts, telling_rate, verdict_tone, verdict_word};
 pub use summary::{USAGE_PARTS, context_facts, summary, target_name, view_facts};
 
 use crate::units;
+pub use crate::units::percent;
 
 /// One labelled line, safe to show as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,19 +66,6 @@ fn rate_unit(bytes_per_second: f64) -> (f64, &'static str) {
 /// "1 site", "1,200 sites".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", units::count(count), if count == 1 { "" } else { "s" })
-}
-
-/// "100%", "2.5%", "0.04%".
-pub fn percent(share: f64) -> String {
-    let percent = share * 100.0;
-    match percent {
-        0.0 => "0%".into(),
-        ..0.01 => "under 0.01%".into(),
-        ..0.995 => format!("{percent:.2}%"),
-        99.5..100.0 => "over 99%".into(),
-        ..9.95 => format!("{}%", (percent * 10.0).round() / 10.0),
-        _ => format!("{percent:.0}%"),
-    }
 }
 
 /// " (95%: 1.0 MiB to 1.4 MiB)", or nothing for an exact figure.

@@ -1,5 +1,6 @@
 //! What is said about one site.
 
+use super::verdict::time_left;
 use super::{Fact, Tone, change, interval, percent, rate, rate_unit, size};
 use crate::snapshot::{Backing, Judgement, Kind, Pattern, Site, Verdict, View};
 use crate::units;
@@ -74,11 +75,7 @@ fn verdict(judgement: &Judgement) -> Fact {
         });
     }
     if let Some(seconds) = judgement.seconds_to_limit {
-        const YEAR: f64 = 365.0 * 86_400.0;
-        clauses.push(match seconds {
-            YEAR.. => "over a year to the memory limit".into(),
-            _ => format!("{} to the memory limit", units::seconds(seconds)),
-        });
+        clauses.push(format!("{} to the memory limit", time_left(seconds)));
     }
     let text = [Some(clauses.join(", ")), judgement.evidence.clone()];
     let text: Vec<_> = text.into_iter().flatten().filter(|part| !part.is_empty()).collect();

@@ -1,17 +1,17 @@
 //! What is said before the first site.
 
-use super::{Fact, Tone, change, counted, interval, percent, rate, size, verdict_word};
-use crate::snapshot::{
-    Exit, Kind, LimitOwner, Memory, Method, Site, Snapshot, Usage, Verdict, View, ViewKind,
-};
+use super::verdict::{limit_owner, site_verdicts, target_verdict};
+use super::{Fact, Tone, change, counted, interval, percent, size};
+use crate::snapshot::{Exit, Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
 use crate::units;
 
 type UsagePart = (&'static str, fn(&Usage) -> u64);
 
-pub const USAGE_PARTS: [UsagePart; 5] = [
+pub const USAGE_PARTS: [UsagePart; 6] = [
     ("anonymous", |usage| usage.anonymous_bytes),
     ("file", |usage| usage.file_bytes),
     ("shared", |usage| usage.shared_bytes),
+    ("memfd", |usage| usage.memfd_bytes),
     ("swapped", |usage| usage.swap_bytes),
     ("virtual", |usage| usage.virtual_bytes),
 ];
@@ -19,7 +19,8 @@ pub const USAGE_PARTS: [UsagePart; 5] = [
 /// All that there is to say before a view's sites.
 pub fn summary(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
     let mut facts = context_facts(snapshot);
-    facts.splice(1..1, view_facts(snapshot, kind, view));
+    let lead = 1 + usize::from(snapshot.assessment.is_some());
+    facts.splice(lead..lead, view_facts(snapshot, kind, view));
     facts
 }
 
@@ -30,7 +31,7 @@ pub fn target_name(snapshot: &Snapshot) -> String {
 
 /// One view's verdict, totals and trustworthiness.
 pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
-    let mut facts = Vec::from_iter(verdict(view));
+    let mut facts = Vec::from_iter(site_verdicts(view));
     let noun = match kind {
         ViewKind::Heap | ViewKind::Kernel => "allocation",
         ViewKind::Mmap => "mapping",
@@ -61,9 +62,10 @@ pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact>
     facts
 }
 
-/// What holds for all views: the target first, its memory as the kernel sees it, and the notes.
+/// What holds for all views: the target and its verdict first, its memory as the kernel sees it, and the notes.
 pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
     let mut facts = vec![target(snapshot)];
+    facts.extend(target_verdict(snapshot));
     if let Some(memory) = &snapshot.memory {
         facts.extend(memory_facts(memory));
     }
@@ -96,43 +98,6 @@ fn target(snapshot: &Snapshot) -> Fact {
         };
     }
     Fact::new("Target", text)
-}
-
-/// A view without sites has no verdict: having seen nothing is no clean bill of health.
-fn verdict(view: &View) -> Option<Fact> {
-    let with = |verdict| {
-        view.sites
-            .iter()
-            .filter(move |site| site.judgement.verdict == verdict && !site.judgement.ignored)
-    };
-    let growing: Vec<&Site> = with(Verdict::Growing).collect();
-    let mut others = Vec::new();
-    for verdict in [Verdict::Undecided, Verdict::Turnover, Verdict::Stable] {
-        let sites = with(verdict).filter(|site| site.count > 0).count() as u64;
-        others.extend(
-            (sites > 0).then(|| format!("{} {}", units::count(sites), verdict_word(verdict))),
-        );
-    }
-    let ignored = view.sites.iter().filter(|site| site.judgement.ignored).count();
-    others.extend((ignored > 0).then(|| format!("{ignored} ignored")));
-    let (mut text, tone) = if !growing.is_empty() {
-        let mut text = format!("{} growing", counted(growing.len() as u64, "site"));
-        let rates = growing.iter().filter_map(|site| site.judgement.bytes_per_second);
-        if let Some(sum) = rates.reduce(|a, b| a + b) {
-            text += &format!(" at {} ({} a day)", rate(sum), units::bytes(sum * 86_400.0));
-        }
-        (text, Tone::Alarm)
-    } else if with(Verdict::Undecided).any(|site| site.count > 0) {
-        ("no site shown to be growing yet".into(), Tone::Caution)
-    } else if view.sites.is_empty() {
-        return None;
-    } else {
-        ("no site is growing".into(), Tone::Calm)
-    };
-    if !others.is_empty() {
-        text += &format!("; {}", others.join(", "));
-    }
-    Some(Fact::new("Verdict", text).toned(tone))
 }
 
 fn method(view: &View) -> Fact {
@@ -178,10 +143,7 @@ fn memory_facts(memory: &Memory) -> Vec<Fact> {
     let usage = USAGE_PARTS.into_iter().filter_map(describe).collect::<Vec<_>>().join(", ");
     let mut facts = Vec::from_iter((!usage.is_empty()).then(|| Fact::new("Memory", usage)));
     facts.extend(memory.limit.map(|limit| {
-        let owner = match limit.of {
-            LimitOwner::Cgroup => "cgroup",
-            LimitOwner::Machine => "machine",
-        };
+        let owner = limit_owner(limit.of);
         let (free, whole) = (size(limit.free_bytes), size(limit.bytes));
         Fact::new("Limit", format!("{free} free of the {owner}'s {whole}"))
     }));

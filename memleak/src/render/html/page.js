@@ -9,10 +9,10 @@ let view;
 
 function showVerdict() {
   const verdict = view.facts.find(([label]) => text(label) === 'Verdict');
-  const [headline, others] = verdict ? text(verdict[1]).split('; ') : ['nothing was seen'];
+  const [headline, ...reasons] = verdict ? text(verdict[1]).split('; ') : ['undecided'];
   $('verdict').className = verdict?.[2] ?? 'caution';
   $('headline').textContent = headline;
-  $('subline').textContent = others ? `${verdict[2] === 'alarm' ? 'Other sites' : 'Sites'}: ${others}` : '';
+  $('subline').textContent = reasons.join('; ');
   refill($('facts'), factList(view.facts.filter((fact) => fact !== verdict)));
   const card = (site) =>
     html('button', { class: 'suspect', onclick: () => reveal(site) },
@@ -20,7 +20,10 @@ function showVerdict() {
       sparkline(view.timeline?.seconds, site),
       html('span', { class: 'name quiet' }, framePlace(site.stack[site.own])),
       html('span', { class: 'evidence' }, text(site.facts[0][1])));
-  refill($('suspects'), view.sites.filter(isGrowing).slice(0, 3).map(card));
+  // Where the target grows and no site is shown to, the undecided ones are the suspects.
+  const undecided = (site) => verdict?.[2] === 'alarm' && site.facts[0][2] === 'caution';
+  const suspects = view.sites.filter(view.sites.some(isGrowing) ? isGrowing : undecided);
+  refill($('suspects'), suspects.slice(0, 3).map(card));
 }
 
 function showTimeline() {

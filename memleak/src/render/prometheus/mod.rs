@@ -12,7 +12,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{Options, select};
-use crate::snapshot::{Snapshot, View};
+use crate::snapshot::{Assessment, Snapshot, TargetVerdict, View};
 use crate::units::printable;
 
 const DEFAULT_TOP: usize = 20;
@@ -24,6 +24,9 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Err
     let mut metrics = Metrics::default();
     let target = with(&Vec::new(), "target", &snapshot.target.name);
     metrics.target(snapshot, &target);
+    if let Some(assessment) = &snapshot.assessment {
+        metrics.assessment(assessment, &target);
+    }
     for (kind, view) in select::views(snapshot, options) {
         let labels = with(&target, "view", kind.name());
         metrics.view(view, &labels);
@@ -84,6 +87,23 @@ impl Metrics {
             let bytes = Some(of(&memory.end) as f64);
             self.add(&with(labels, "kind", kind), "target_memory_bytes", help, bytes);
         }
+    }
+
+    fn assessment(&mut self, assessment: &Assessment, labels: &Labels) {
+        for verdict in TargetVerdict::ALL {
+            let (labels, help) =
+                (with(labels, "verdict", verdict.name()), "1 for the target's verdict.");
+            self.add(&labels, "target_verdict", help, flag(verdict == assessment.verdict));
+        }
+        let mut add = |name, help, value| self.add(labels, name, help, value);
+        let finding = Some(assessment).filter(|assessment| assessment.is_finding());
+        let rate = finding.and_then(|finding| finding.bytes_per_second).unwrap_or(0.0);
+        let help = "The target's rate while it is growing and that is not ignored, or 0.";
+        add("target_growth_bytes_per_second", help, Some(rate));
+        let help = "When the target's resident memory would reach the limit at that rate.";
+        add("target_time_to_limit_seconds", help, finding.and_then(|it| it.seconds_to_limit));
+        let help = "While the target is clear, a slower leak than this could have been missed.";
+        add("target_smallest_leak_bytes_per_second", help, assessment.smallest_leak_per_second);
     }
 
     fn view(&mut self, view: &View, labels: &Labels) {

@@ -11,7 +11,9 @@ use crate::snapshot::{Exit, Frame, Kind, Site, Snapshot, ViewKind, Young};
 const SERVICE: &str = include_str!("service.json");
 
 fn service() -> Snapshot {
-    serde_json::from_str(SERVICE).unwrap()
+    let mut snapshot = serde_json::from_str(SERVICE).unwrap();
+    crate::analysis::assess(&mut snapshot, 0.0);
+    snapshot
 }
 
 fn sites(snapshot: &mut Snapshot) -> &mut Vec<Site> {

@@ -74,13 +74,14 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// A site with nothing to list is still news if it is growing, has just let go of its memory, or
+/// A site with nothing to list is still news if it is or may be growing, has just let go of its memory, or
 /// held much before the target exited.
 fn matters_when_empty(site: &Site, kind: Kind, exited: bool) -> bool {
     let trifle = if kind == Kind::Snapshot { TRIFLE } else { 0 };
     let fell = site.delta_bytes.is_some_and(|delta| delta < 0 && delta.unsigned_abs() > trifle);
     site.judgement.verdict == Verdict::Growing
         || site.judgement.pattern == Some(Pattern::Released)
+        || site.is_suspect()
         || (fell && site.count == 0)
         || (exited && notable_peak(site).is_some())
 }

@@ -89,6 +89,14 @@ impl Gauge {
         self.advance(tracer)?;
         Ok(ratio(self.total.cost, self.total.seconds * self.total.cores()))
     }
+
+    /// What the overhead would have been with this many allocations recorded, and their frees.
+    pub fn overhead_of(&self, allocations: f64) -> f64 {
+        let (prices, counters) = (self.calibration.prices, &self.last.counters);
+        let walk = ratio(counters.walk_nanos as f64, counters.timed_walks as f64) / 1e9;
+        let pair = 2.0 * prices.hit + prices.on_return + walk;
+        ratio(allocations * pair, self.total.seconds * self.total.cores())
+    }
 }
 
 /// The counters at one instant.

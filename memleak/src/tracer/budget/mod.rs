@@ -154,11 +154,17 @@ impl Governor {
         )
     }
 
-    /// What the heap probes have cost so far.
-    pub fn cost(&self) -> Option<Cost> {
+    /// What the heap probes have cost so far. If not all calls were seen, `allocations` is an
+    /// estimate of how many were made.
+    pub fn cost(&self, allocations: Option<f64>) -> Option<Cost> {
         let shared = self.shared.as_ref()?;
-        let overhead = lock(&shared.gauge).overhead(&shared.tracer).ok()?;
-        Some(Cost { overhead: (overhead * 1e6).ceil() / 1e6, budget: self.budget.overhead })
+        let mut gauge = lock(&shared.gauge);
+        let rounded = |share: f64| (share * 1e6).ceil() / 1e6;
+        Some(Cost {
+            overhead: rounded(gauge.overhead(&shared.tracer).ok()?),
+            budget: self.budget.overhead,
+            every_call_overhead: allocations.map(|count| rounded(gauge.overhead_of(count))),
+        })
     }
 }
 

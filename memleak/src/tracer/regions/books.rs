@@ -96,9 +96,16 @@ impl Taken {
                 (level.allocated_bytes, level.allocated_count) = (level.bytes.value, level.count);
             });
         }
+        // What a stack holds with another backing than it was taken with is counted only there.
+        let mut moved = FxHashMap::<StackId, f64>::default();
+        for (site, level) in &levels {
+            let taken = self.0.get(site).map_or(0.0, |taken| taken.0 as f64);
+            *moved.entry(site.stack).or_default() += (level.bytes.value - taken).max(0.0);
+        }
         for (&site, &(bytes, count)) in &self.0 {
             let level = levels.entry(site).or_default();
-            level.allocated_bytes = level.allocated_bytes.max(bytes as f64);
+            let bytes = bytes as f64 - moved.get(&site.stack).unwrap_or(&0.0);
+            level.allocated_bytes = level.allocated_bytes.max(bytes);
             level.allocated_count = level.allocated_count.max(count as f64);
         }
         let mut levels: Vec<_> = levels.into_iter().collect();
