@@ -151,3 +151,19 @@ fn names_that_a_failed_fork_cost_are_in_the_next_report() {
     let site = report.heap().through("leak").only();
     assert!(site.frames()[0]["line"].is_u64() && !report.has_note("Frames in"), "{report}");
 }
+
+#[test]
+fn bursts_without_real_time_priority_have_a_note() {
+    let host = Host::with(&Program::new("service.c").flags(&["-static"]));
+    for (more, refused) in [(&[][..], true), (&["sys_nice"], false)] {
+        let mut target = Target::start(&mut host.run_as(SERVICE, &[], "service"));
+        target.ask("serve 1 100000 0");
+        let setpriv = host.run_as(OPERATOR, &[&LEAST[..], more].concat(), "memleak");
+        let mut command = Command::new("prlimit");
+        command.args(["--rtprio=0", "setpriv"]).args(setpriv.get_args());
+        command.args(["--format", "json", "-p", &target.pid().to_string(), "3600"]);
+        let report = Memleak::start(&mut command)
+            .report_until("bursts", |report| report.heap()["method"] == "bursts");
+        assert_eq!(report.has_note("real-time priority"), refused, "{report}");
+    }
+}

@@ -17,7 +17,7 @@ fn stored_contents_are_shown_only_with_peek() {
         fs::write(&path, (*memleak.report()).to_string()).unwrap();
         path.to_str().unwrap().to_owned()
     });
-    for command in [&["report", &new][..], &["trend", &old, &new]] {
+    for command in [&["report", &new][..], &["trend", &old, &new], &["diff", &old, &new]] {
         let shows = |flags: &[&str]| {
             let ended = Memleak::run(&[command, flags].concat());
             assert!(ended.code < Some(2) && !ended.stdout.is_empty(), "{command:?}: {ended:?}");
