@@ -33,6 +33,18 @@ pub enum Sampling {
     Bytes(u32),
 }
 
+impl Sampling {
+    /// The same kind of sampling, with a period of at least `period`. 0 changes nothing.
+    pub fn at_least(self, period: u32) -> Self {
+        match self {
+            Self::EveryCall if period == 0 => self,
+            Self::EveryCall => Self::Bytes(period),
+            Self::Calls(n) => Self::Calls(n.max(period)),
+            Self::Bytes(n) => Self::Bytes(n.max(period)),
+        }
+    }
+}
+
 /// Which calls the heap probes act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {

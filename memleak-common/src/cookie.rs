@@ -27,6 +27,8 @@ pub enum Yields {
     Status = 1,
     /// It resizes `pointer` in place and returns the size it reached, like `xallocx`.
     UsableSize = 2,
+    /// It returns a new string, or null, like `strdup`. The string's length gives the size.
+    String = 3,
 }
 
 /// A general register, as its index among the words of the kernel's `pt_regs`.
@@ -77,8 +79,12 @@ pub struct Cookie {
     pub leaf: bool,
     /// The word before a block is a glibc chunk header.
     pub chunk_header: bool,
+    /// The word before a block is the header of a slot of musl's allocator.
+    pub slot_header: bool,
     /// The kernel single-steps the instruction here, at the price of a second trap.
     pub stepped: bool,
+    /// The function may switch stacks, so its calls can interleave and end on another thread.
+    pub may_switch: bool,
     /// Which of [`Counters::site_hits`](crate::counters::Counters::site_hits) counts this site.
     pub slot: u8,
 }
@@ -98,7 +104,9 @@ impl Cookie {
             return_probe: false,
             leaf: false,
             chunk_header: false,
+            slot_header: false,
             stepped: false,
+            may_switch: false,
             slot: 0,
         }
     }
@@ -114,7 +122,11 @@ impl Cookie {
         let (size, count, pointer) =
             (register(self.size), register(self.count.or(self.header)), register(self.pointer));
         u64::from_le_bytes([
-            self.role as u8 | (self.yields as u8) << 4 | u8::from(self.only_if.is_some()) << 7,
+            self.role as u8
+                | u8::from(self.may_switch) << 3
+                | (self.yields as u8) << 4
+                | u8::from(self.slot_header) << 6
+                | u8::from(self.only_if.is_some()) << 7,
             self.slot,
             size,
             count,
@@ -144,12 +156,17 @@ impl CookieWord {
 
     #[inline(always)]
     pub fn is(self, role: Role) -> bool {
-        self.byte(0) & 15 == role as u8
+        self.byte(0) & 7 == role as u8
+    }
+
+    #[inline(always)]
+    pub fn may_switch(self) -> bool {
+        self.byte(0) & 8 != 0
     }
 
     #[inline(always)]
     pub fn yields(self, yields: Yields) -> bool {
-        self.byte(0) >> 4 & 7 == yields as u8
+        self.byte(0) >> 4 & 3 == yields as u8
     }
 
     #[inline(always)]
@@ -199,6 +216,11 @@ impl CookieWord {
     }
 
     #[inline(always)]
+    pub fn slot_header(self) -> bool {
+        self.byte(0) & 64 != 0
+    }
+
+    #[inline(always)]
     pub fn stepped(self) -> bool {
         self.byte(5) & 8 != 0
     }
@@ -237,19 +259,19 @@ mod tests {
         fn the_probes_read_what_was_written(
             registers in [option::of(0..32u8), option::of(0..32u8), option::of(0..32u8)],
             only_if in option::of((0..16u8).prop_map(FlagTest)),
-            flags: [bool; 4],
+            flags: [bool; 6],
             to_caller_sp: u16,
             slot: u8,
         ) {
             let [size, count, pointer] = registers.map(|index| index.map(Register));
-            let [return_probe, leaf, chunk_header, stepped] = flags;
+            let [return_probe, leaf, chunk_header, slot_header, stepped, may_switch] = flags;
             let (role, yields) = (Role::Exit, Yields::Status);
             let word = CookieWord(Cookie {
-                role, yields, size, count, pointer, header: None, only_if, to_caller_sp, return_probe, leaf, chunk_header, stepped, slot,
+                role, yields, size, count, pointer, header: None, only_if, to_caller_sp, return_probe, leaf, chunk_header, slot_header, stepped, may_switch, slot,
             }.to_word());
             prop_assert!(word.is(role) && word.yields(yields) && word.only_if() == only_if);
             prop_assert_eq!([word.size(), word.count(), word.pointer()], [size, count, pointer]);
-            prop_assert_eq!([word.return_probe(), word.leaf(), word.chunk_header(), word.stepped()], flags);
+            prop_assert_eq!([word.return_probe(), word.leaf(), word.chunk_header(), word.slot_header(), word.stepped(), word.may_switch()], flags);
             prop_assert_eq!((word.to_caller_sp(), word.slot()), (u64::from(to_caller_sp), slot));
             let frees = Cookie { header: count, ..Cookie::new(Role::Free) };
             prop_assert_eq!(CookieWord(frees.to_word()).header(), count);

@@ -66,7 +66,8 @@ plain! {
     #[derive(Default)]
     pub struct Tally {
         pub allocated: Amount,
-        /// Freed in the epoch of their birth.
+        /// Freed in the epoch of their birth. When the table is thinned, the records that go are
+        /// added here, and the weight that the others gain is taken off.
         pub freed: Amount,
         /// Found to be dead later: freed in another epoch, or their address was handed out again.
         pub gone: Amount,

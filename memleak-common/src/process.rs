@@ -22,6 +22,9 @@ plain! {
         /// Names this generation's entries in `MAPPINGS`. A new list gets a new number.
         pub layout: u32,
         pub mappings: u32,
+        /// After those the list has this many more, in no order: libraries that have been unloaded.
+        /// One counts only while its mark is in place, which shows that it is back.
+        pub unloaded: u32,
         /// [`Process::loads`] when the list was read; if that has moved on, it may be stale.
         pub loads: u32,
         /// The thread that the heap probes were attached by; 0 until all of them are in place.

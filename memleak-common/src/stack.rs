@@ -46,6 +46,9 @@ plain! {
         /// Heap and kernel: what is outstanding, and the most that ever was.
         pub bytes: u64,
         pub peak_bytes: u64,
+        /// The blocks that have this stack, and the probes that are about to record one. From 0 it
+        /// can become [`Site::RETIRED`].
+        pub users: u64,
         pub depth: u32,
         pub truncated: u32,
     }
@@ -60,10 +63,27 @@ plain! {
 /// The value of `FRAMES`, innermost first.
 pub type Chunk = [Frame; CHUNK_FRAMES];
 
+impl Site {
+    /// The program is removing the stack, and no probe may use it.
+    pub const RETIRED: u64 = 1 << 62;
+
+    /// Probes that come too late still raise `users`.
+    #[inline(always)]
+    pub fn is_retired(users: u64) -> bool {
+        users.cast_signed() >= Self::RETIRED.cast_signed()
+    }
+}
+
 impl StackId {
     #[inline(always)]
     pub fn new(hash: u64, view: View) -> Self {
         Self((hash | 8) & !7 | view as u64)
+    }
+
+    /// Where a stack is stored if its first place is being cleared, or is another stack's.
+    #[inline(always)]
+    pub fn alternate(self) -> Self {
+        Self(self.0 ^ 1 << 63)
     }
 
     /// The site of the blocks whose stack could not be stored.

@@ -39,9 +39,9 @@ fn post(amount: &mut Amount, size: u64, weight: Weight, sign: u64) {
     add(&mut amount.records, sign);
 }
 
-/// Posts to the counters that follow what is outstanding.
+/// Posts to the counters that follow what is outstanding, and last of all to the stack's `users`.
 #[inline(always)]
-fn post_outstanding(tally: &mut Tally, block: &Block, sign: u64) {
+fn post_outstanding(tally: &mut Tally, block: &Block, sign: u64, users: u64) {
     if block.inherited != 0 {
         post(&mut tally.inherited, block.inherited, block.weight, sign);
     }
@@ -54,6 +54,9 @@ fn post_outstanding(tally: &mut Tally, block: &Block, sign: u64) {
         // Racing threads may leave the peak one block short.
         if bytes.cast_signed() > site.peak_bytes.cast_signed() {
             site.peak_bytes = bytes;
+        }
+        if users != 0 {
+            add(&mut site.users, users);
         }
     }
 }
@@ -70,6 +73,7 @@ fn tally_for<'a>(block: &mut Block, view: View) -> Option<&'a mut Tally> {
             entry(&TALLIES, &key)
         })
         .or_else(|| {
+            sites::release(block.stack);
             (block.stack, block.class) = (sites::lose(view), SizeClass(0));
             entry(&TALLIES, &TallyKey::new(block.stack, block.class))
         })
@@ -89,11 +93,12 @@ pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> 
             *last = *block;
         } else {
             count(|c| &mut c.dropped[view as usize].blocks);
+            sites::release(block.stack);
             return false;
         }
     }
     post(&mut tally.allocated, block.size, block.weight, 1);
-    post_outstanding(tally, block, 1);
+    post_outstanding(tally, block, 1, 0);
     true
 }
 
@@ -111,7 +116,21 @@ pub fn settle(block: &Block, fate: Fate) {
     let Some(tally) = entry(&TALLIES, &TallyKey::new(block.stack, block.class)) else { return };
     let amount = if fate == Fate::Freed { &mut tally.freed } else { &mut tally.gone };
     post(amount, block.size, block.weight, 1);
-    post_outstanding(tally, block, u64::MAX);
+    post_outstanding(tally, block, u64::MAX, u64::MAX);
+}
+
+/// Makes a block stand for `weight` of its kind. The change is posted against the frees, so that what
+/// was allocated never falls.
+#[inline(always)]
+pub fn reweigh(block: &mut Block, weight: Weight) {
+    let Some(tally) = entry(&TALLIES, &TallyKey::new(block.stack, block.class)) else { return };
+    let before = *block;
+    block.weight = weight;
+    let after = Block { weight, ..before };
+    post(&mut tally.freed, before.size, before.weight, 1);
+    post_outstanding(tally, &before, u64::MAX, 0);
+    post(&mut tally.freed, after.size, after.weight, u64::MAX);
+    post_outstanding(tally, &after, 1, 0);
 }
 
 /// A new block of `class` is at `key`. If one without a record was freed there, it was of that class.

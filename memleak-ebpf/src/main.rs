@@ -25,6 +25,7 @@ mod sampling;
 mod sites;
 mod stream;
 mod task;
+mod thinning;
 mod thread;
 mod unwind;
 

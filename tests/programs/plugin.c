@@ -2,11 +2,15 @@
 // built with -fno-toplevel-reorder.
 #include "handshake.h"
 
+#ifndef SIZE
+#define SIZE 300
+#endif
+
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 
 FRAME void neighbour(void) { keep(0); }
 
-FRAME static void private_leak(void) { keep(malloc(300)); }
+FRAME static void private_leak(void) { keep(malloc(SIZE)); }
 
 // Returns the address of `private_leak` in the file.
 FRAME long plugin_leak(void) {

@@ -113,10 +113,12 @@ fn failed_calls_change_nothing() {
 fn blocks_over_the_limit_are_counted_and_the_flag_is_named() {
     let (mut target, mut memleak) = traced(&["--max-blocks", "1000"]);
     target.ask("leak 1500 10");
-    let report = memleak.report();
-    assert_eq!(report.heap().totals(), (10_000, 1000), "{report}");
-    assert_eq!(report.heap().dropped("blocks"), 500);
-    assert!(report.has_note("--max-blocks"), "{report}");
+    let report = memleak.report_until("sampling", |report| report.heap()["method"] == "sampled");
+    let heap = report.heap();
+    // Whatever came between two ticks and found no room is counted apart. If sampling began before
+    // the end, 200 is over five deviations.
+    assert!((heap.totals().1 + heap.dropped("blocks")).abs_diff(1500) < 200, "{report}");
+    assert!(heap["exact"] == false && report.has_note("--max-blocks"), "{report}");
 }
 
 #[test]

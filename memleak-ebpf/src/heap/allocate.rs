@@ -8,7 +8,7 @@ use memleak_common::stack::View;
 use memleak_common::unwind::Registers;
 
 use super::free::{chunk_size, release, request_class};
-use super::{Hit, Pending, Trap};
+use super::{Hit, Pending, Trap, string, suspended};
 use crate::counters::count_class;
 use crate::ledger;
 use crate::maps::{BLOCKS, COUNTERS, config, entry, local};
@@ -43,7 +43,12 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
 
     thread.last_freed = 0;
     call.size = requested_size(hit);
-    call.weight = draw(hit.control.sampling, call.size, hit.random);
+    call.weight = if cookie.yields(Yields::String) {
+        // It is drawn at its end, when the size is known.
+        Weight::ONE
+    } else {
+        draw(hit.control.sampling, call.size, hit.random)
+    };
     if call.weight.0 == 0 {
         count_class(request_class(cookie, call.size), |c| &mut c.unrecorded);
         if cookie.leaf() && cookie.pointer().is_none() {
@@ -63,6 +68,9 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
     }
     call.return_probed = cookie.return_probe().into();
     (call.cookie, call.epoch, call.caller_sp) = (cookie, hit.control.epoch, hit.caller_sp);
+    if cookie.may_switch() {
+        suspended::keep(hit, call);
+    }
     cookie.return_probe()
 }
 
@@ -109,6 +117,9 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread) {
         _ => hit.saved.result(),
     };
     let address = new_address(call, result);
+    if address != 0 && call.cookie.yields(Yields::String) {
+        string::draw_by_length(hit, call, address);
+    }
     let inherited = finish_resize(hit, call, address);
     if address == 0 || call.weight.0 == 0 {
         call.has_old = 0;

@@ -5,7 +5,7 @@ use memleak_common::control::{Sampling, Watch};
 use memleak_common::cookie::CookieWord;
 use memleak_common::ledger::{Block, BlockKey};
 
-use super::{Hit, Trap};
+use super::{Hit, Trap, musl, tcache};
 use crate::counters::{count, count_class};
 use crate::ledger::{self, Fate};
 use crate::maps::{BLOCKS, GHOSTS, entry};
@@ -36,12 +36,19 @@ pub fn free(hit: &Hit, thread: &mut Thread) {
 
 #[inline(always)]
 pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
-    let class = if let Some(register) = trap.cookie.header() {
-        SizeClass::of_chunk(size_in(trap.saved.get(register)))
-    } else if trap.cookie.chunk_header() {
-        SizeClass::of_chunk(chunk_size(key.address))
+    let class = if trap.cookie.chunk_header() {
+        let header = trap.cookie.header().map(|register| trap.saved.get(register));
+        let chunk = header.map_or_else(|| chunk_size(key.address), size_in);
+        if tcache::is_being_emptied(trap, key.address, chunk) {
+            return;
+        }
+        SizeClass::of_chunk(chunk)
     } else if let Some(register) = trap.cookie.size() {
         SizeClass::of_slab_request(trap.saved.get(register))
+    } else if trap.cookie.slot_header()
+        && let Some(size) = musl::requested_size(key.address)
+    {
+        SizeClass::of_slab_request(size)
     } else {
         count(|c| &mut c.unclassed_frees);
         // Under sampling most blocks have no record, and most addresses are handed out unseen.

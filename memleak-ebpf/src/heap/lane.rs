@@ -92,7 +92,7 @@ impl Lane {
             return false;
         }
         let passed = if trap.ends_call() {
-            true
+            !cookie.may_switch()
         } else if cookie.is(Role::Allocate) {
             self.passes_over_allocation(trap)
         } else {

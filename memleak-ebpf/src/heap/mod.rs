@@ -3,7 +3,11 @@
 mod allocate;
 mod free;
 mod lane;
+mod musl;
 mod pending;
+mod string;
+mod suspended;
+mod tcache;
 
 use core::ops::Deref;
 
@@ -26,6 +30,9 @@ use crate::memory::add;
 use crate::sampling::random;
 use crate::task::current_pid;
 use crate::thread::{Thread, host_tid};
+
+/// Once the program is this far behind the loader, it is left to catch up at its next tick.
+const MAX_UNREAD_LOADS: u32 = 16;
 
 /// Always empty: see [`avoid_private_stack`].
 #[map]
@@ -117,7 +124,10 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     let Some(process) = entry(&PROCESSES, &pid) else { return false };
     if cookie.is(Role::Loader) {
         process.loads = process.loads.wrapping_add(1);
-        announce(Change::Remapped, pid, process.generation, 0);
+        let read = entry(&IMAGES, &process.generation).map_or(process.loads, |image| image.loads);
+        if process.loads.wrapping_sub(read) <= MAX_UNREAD_LOADS {
+            announce(Change::Remapped, pid, process.generation, 0);
+        }
         return false;
     }
     let Some(image) = entry(&IMAGES, &process.generation) else { return false };
@@ -128,6 +138,7 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     Lane::close(tid, thread);
     let mut wants_return = false;
     if hit.ends_call() {
+        suspended::resume(&hit, &mut thread.call);
         allocate::complete(&mut hit, thread);
     } else if cookie.is(Role::Allocate) {
         wants_return = allocate::begin(&hit, thread);

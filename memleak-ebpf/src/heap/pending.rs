@@ -4,7 +4,7 @@ use memleak_common::control::Weight;
 use memleak_common::cookie::CookieWord;
 use memleak_common::ledger::Block;
 
-use super::Hit;
+use super::{Hit, suspended};
 use crate::arch;
 use crate::ledger::{self, Fate};
 
@@ -48,6 +48,9 @@ impl Pending {
     pub fn encloses(&self, hit: &Hit) -> bool {
         let depth = self.caller_sp.wrapping_sub(hit.caller_sp);
         if depth > DEEPEST_NESTING || self.epoch != hit.control.epoch {
+            return false;
+        }
+        if self.cookie.may_switch() && !suspended::may_enclose(hit, self.caller_sp) {
             return false;
         }
         let return_address = match depth {

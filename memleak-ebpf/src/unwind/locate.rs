@@ -15,6 +15,10 @@ use crate::memory;
 
 const CACHE_BITS: u32 = 15;
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// An index that no list has.
+const NOWHERE: u32 = u32::MAX;
+
+type Callback = extern "C" fn(u64, &mut &mut Locator) -> u64;
 
 /// Every thread shares the cache without a lock. The seal covers the other two words, so an entry
 /// that was read half written is just a miss.
@@ -53,8 +57,13 @@ pub struct Locator {
 impl Locator {
     #[inline(always)]
     pub fn use_image(&mut self, image: Option<&Image>) {
-        self.image =
-            image.copied().unwrap_or(Image { layout: 0, mappings: 0, loads: 0, anchor: 0 });
+        self.image = image.copied().unwrap_or(Image {
+            layout: 0,
+            mappings: 0,
+            unloaded: 0,
+            loads: 0,
+            anchor: 0,
+        });
     }
 
     #[inline(always)]
@@ -97,19 +106,14 @@ impl Locator {
     #[inline(never)]
     fn look_up(&mut self, address: u64) -> bool {
         self.search(self.image.layout, self.image.mappings, address, halve_mappings);
+        // Since the mappings were read, another library may have been loaded in this one's place.
+        if !self.holds(self.low, self.stale != 0) {
+            self.low = NOWHERE;
+            self.repeat(self.image.unloaded, try_unloaded);
+        }
         let Some(mapping) = entry(&MAPPINGS, &ListKey { list: self.list, index: self.low }) else {
             return false;
         };
-        if address < mapping.start || address >= mapping.end {
-            return false;
-        }
-        // Another library may have been loaded where this one was.
-        if self.stale != 0
-            && mapping.mark_address != 0
-            && memory::user(mapping.mark_address) != mapping.mark
-        {
-            return false;
-        }
         let offset = address.wrapping_sub(mapping.bias);
         self.frame = Frame::new(mapping.module, offset);
         self.search(mapping.module.0.into(), mapping.rows, offset, halve_rows);
@@ -120,19 +124,29 @@ impl Locator {
         true
     }
 
+    /// Whether the mapping at `index` has the wanted address.
     #[inline(always)]
-    fn search(
-        &mut self,
-        list: u32,
-        length: u32,
-        wanted: u64,
-        halve: extern "C" fn(u64, &mut &mut Self) -> u64,
-    ) {
+    fn holds(&self, index: u32, check_mark: bool) -> bool {
+        entry(&MAPPINGS, &ListKey { list: self.list, index }).is_some_and(|mapping| {
+            (mapping.start..mapping.end).contains(&self.wanted)
+                && (!check_mark
+                    || mapping.mark_address == 0
+                    || memory::user(mapping.mark_address) == mapping.mark)
+        })
+    }
+
+    #[inline(always)]
+    fn search(&mut self, list: u32, length: u32, wanted: u64, halve: Callback) {
         (self.list, self.low, self.high, self.wanted) = (list, 0, length, wanted);
+        self.repeat(u32::BITS, halve);
+    }
+
+    #[inline(always)]
+    fn repeat(&mut self, times: u32, callback: Callback) {
         let mut context: *mut Self = self;
         // SAFETY: the callback has the signature that `bpf_loop` expects, and its context is a
         // pointer to a pointer to this locator, which outlives the loop.
-        unsafe { bpf_loop(u32::BITS, halve as *mut c_void, (&raw mut context).cast(), 0) };
+        unsafe { bpf_loop(times, callback as *mut c_void, (&raw mut context).cast(), 0) };
     }
 
     #[inline(always)]
@@ -159,6 +173,15 @@ extern "C" fn halve_mappings(_: u64, locator: &mut &mut Locator) -> u64 {
     locator.halve(|locator, index| {
         Some(entry(&MAPPINGS, &ListKey { list: locator.list, index })?.start)
     })
+}
+
+extern "C" fn try_unloaded(turn: u64, locator: &mut &mut Locator) -> u64 {
+    let index = locator.image.mappings.wrapping_add(turn as u32);
+    if !locator.holds(index, true) {
+        return CONTINUE;
+    }
+    locator.low = index;
+    STOP
 }
 
 extern "C" fn halve_rows(_: u64, locator: &mut &mut Locator) -> u64 {

@@ -12,7 +12,7 @@ use crate::analysis::{FootprintHistory, History, Level, SiteKey, bounds, net};
 use crate::snapshot::{Method, Usage};
 use crate::sync::lock;
 use crate::tracer::budget::{Governor, Status, Survey};
-use crate::tracer::{Reading, Reclaimer, Stacks, Tracer};
+use crate::tracer::{Placer, Reading, Reclaimer, Stacks, Thinner, Tracer};
 
 #[derive(Default)]
 pub struct ViewBooks {
@@ -29,10 +29,11 @@ pub struct Books {
     pub footprint: FootprintHistory,
     pub stacks: Stacks,
     pub reclaimer: Reclaimer,
+    pub thinner: Thinner,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
-    /// `None` if every call is sure to be seen.
+    /// `None` while every call is sure to be recorded.
     estimator: Option<Estimator>,
     lost_life_events: u64,
 }
@@ -46,6 +47,7 @@ impl Books {
             footprint: FootprintHistory::of_ticks(),
             stacks: Stacks::default(),
             reclaimer: Reclaimer::new(plan.settings.limits.stacks),
+            thinner: Thinner::new(plan.settings.limits.blocks, plan.budget.sampling),
             method: Method::EveryCall,
             coverage: 1.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
@@ -104,6 +106,7 @@ impl Books {
         // Before the update, since a stack that is newer than the reading would seem to hold nothing.
         if !thorough {
             self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
+            self.thinner.tick(&tracer.kernel, &reading)?;
         }
         self.update_stacks(tracer)?;
         governor.find_landmark(status.needs_landmark.then(|| self.survey(status.exposure)));
@@ -124,9 +127,13 @@ impl Books {
         timers: &[Frame],
     ) -> Vec<(SiteKey, Level)> {
         self.method = status.method;
+        if self.thinner.has_thinned {
+            self.method = self.method.max(Method::Sampled);
+            self.estimator.get_or_insert_default();
+        }
         if let Some(estimator) = &mut self.estimator {
             estimator.update(reading, status.exposure);
-            if status.method != Method::EveryCall {
+            if self.method != Method::EveryCall {
                 if !timers.is_empty() {
                     estimator.timers = self.stacks.through(timers).collect();
                 }
@@ -147,16 +154,7 @@ impl Books {
     }
 
     pub fn update_stacks(&mut self, tracer: &Tracer) -> Result<()> {
-        let layouts: Vec<_> = lock(&tracer.follower)
-            .traced
-            .iter()
-            .filter_map(|traced| traced.described.layout.clone())
-            .collect();
-        // Only if the processes agree on what lies at the address.
-        let place = |address| {
-            let mut frames = layouts.iter().filter_map(|layout| layout.frame_at(address));
-            frames.next().filter(|&first| frames.all(|frame| frame == first))
-        };
-        Ok(self.stacks.update(&tracer.kernel, place)?)
+        let placer = Placer::new(&lock(&tracer.follower));
+        Ok(self.stacks.update(&tracer.kernel, placer)?)
     }
 }

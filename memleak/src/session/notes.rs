@@ -18,6 +18,13 @@ pub fn all(
 ) -> Vec<String> {
     let tracer = &session.running.tracer;
     let mut notes = Vec::from_iter(silence(session, reading, snapshot));
+    if books.thinner.has_thinned {
+        notes.push(format!(
+            "The table of {} live blocks filled up, so allocations are sampled and the figures are \
+             estimates; raise --max-blocks to record them all.",
+            count(session.plan.settings.limits.blocks.into())
+        ));
+    }
     notes.extend(losses(session, books, reading, snapshot));
     {
         let follower = lock(&tracer.follower);

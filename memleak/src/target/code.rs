@@ -69,12 +69,16 @@ fn parse(line: &[u8]) -> Option<Code> {
         // The return probes' trampoline must stay unknown for the unwinder to see through it.
         b"[vsyscall]" | b"[uprobes]" | b"[uprobes-trampoline]" => return None,
         [b'/', ..] => {
-            let path = OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into();
+            let path = without_deleted(name).into();
             Origin::File { path, inode: inode.parse().ok()? }
         }
         _ => Origin::Anonymous,
     };
     Some(Code { addresses: hex(start)?..hex(end)?, file_offset: hex(offset)?, origin })
+}
+
+fn without_deleted(name: &[u8]) -> &Path {
+    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).as_ref()
 }
 
 impl Code {
@@ -90,6 +94,10 @@ impl Code {
                 let mut rooted = PathBuf::from(format!("/proc/{tid}/root"));
                 rooted.as_mut_os_string().push(path);
                 Found::at(rooted).ok().filter(|found| found.identity.inode == *inode).ok_or(error)
+            }
+            // Since the listing, another file may have been mapped at the same addresses.
+            Ok(found) if found.identity.inode != *inode && !found.is_at(path) => {
+                Err(io::ErrorKind::NotFound.into())
             }
             result => result,
         }
@@ -112,6 +120,12 @@ impl Found {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
         }
         Ok(Self { handle, identity: FileIdentity::of(&metadata) })
+    }
+
+    /// On some file systems the listing's inode is not the one that `stat` gives.
+    fn is_at(&self, path: &Path) -> bool {
+        std::fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
+            .is_ok_and(|link| without_deleted(link.as_os_str().as_bytes()) == path)
     }
 
     pub fn open(&self) -> io::Result<File> {

@@ -22,6 +22,9 @@ use crate::target::{Process, process};
 const MOST_EVENTS: usize = 1 << 14;
 /// More exited processes than this are dropped without waiting for a report.
 const MOST_EXITED: usize = 256;
+/// After this many readings of the mappings in a row that find nothing new, as when plugins come and
+/// go, the loader's events wait for the next tick. A stack that leads into new code does not.
+const MAX_IDLE_READINGS: u32 = 8;
 
 pub struct Follower {
     pub images: Images,
@@ -110,11 +113,11 @@ impl Follower {
     /// Describes a process again, and accounts for the time that it went undescribed.
     fn respond(&mut self, index: usize, event: &LifeEvent) {
         let described = &self.traced[index].described;
-        let (layout, anchor) = (described.layout_id(), described.anchor);
+        let (finds, anchor) = (described.finds, described.anchor);
         let result = self.refresh(index);
         self.note_failure(event.pid, result);
 
-        let is_news = self.traced[index].described.layout_id() != layout;
+        let is_news = self.traced[index].described.finds != finds;
         let left_a_gap = match event.change {
             Change::Strayed => {
                 self.traced[index].patience.update(is_news);
@@ -168,7 +171,12 @@ impl Follower {
                     .index_of(generation)
                     .is_some_and(|index| self.traced[index].patience.is_due());
             }
-            Change::AnchorExited | Change::Remapped => {}
+            Change::Remapped => {
+                return self.index_of(generation).is_some_and(|index| {
+                    self.traced[index].described.idle_readings < MAX_IDLE_READINGS
+                });
+            }
+            Change::AnchorExited => {}
         }
         true
     }
@@ -283,6 +291,7 @@ impl Follower {
             traced.update_usage();
         }
 
+        self.catch_up_with_loaders();
         self.note_missing_probes();
         self.clear_strays();
         let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MOST_EXITED);
@@ -290,6 +299,17 @@ impl Follower {
         self.images.layouts.sweep();
         self.ended.sort_unstable();
         std::mem::take(&mut self.ended)
+    }
+
+    fn catch_up_with_loaders(&mut self) {
+        for index in 0..self.traced.len() {
+            let Traced { pid, described, .. } = &mut self.traced[index];
+            described.idle_readings = 0;
+            if let Some(time) = self.images.stale_since(*pid, described) {
+                let (change, pid, generation) = (Change::Remapped, *pid, described.generation);
+                self.respond(index, &LifeEvent { change, pid, generation, detail: 0, time });
+            }
+        }
     }
 
     pub fn has_strays(&self) -> bool {

@@ -14,9 +14,10 @@ use super::features::with_sudo;
 use super::kernel::Kernel;
 use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
+use super::monotonic_now;
 use super::probes::Probes;
 use crate::sync::lock;
-use crate::target::code::{self, Code};
+use crate::target::code::{self, Code, Origin};
 use crate::target::{Access, Process};
 
 /// One address space, as it was last described.
@@ -26,20 +27,52 @@ pub struct Described {
     pub files: Vec<Arc<MappedFile>>,
     /// The thread that its probes are attached by, once they all are.
     pub anchor: Option<NonZeroU32>,
+    /// A library may have been loaded and unloaded again between two readings.
+    pub missed_loads: bool,
+    /// How many readings have found code that was not known before.
+    pub finds: u64,
+    /// The readings since the last find, or since the last tick.
+    pub idle_readings: u32,
+    /// The loader's count at the last reading, and the time of that reading.
+    pub last_read: Option<(u32, u64)>,
     jit: Option<ModuleId>,
 }
 
 impl Described {
     pub fn new(generation: Generation) -> Self {
-        Self { generation, layout: None, files: Vec::new(), anchor: None, jit: None }
+        Self {
+            generation,
+            layout: None,
+            files: Vec::new(),
+            anchor: None,
+            missed_loads: false,
+            finds: 0,
+            idle_readings: 0,
+            last_read: None,
+            jit: None,
+        }
     }
 
-    pub fn layout_id(&self) -> Option<u32> {
-        self.layout.as_ref().map(|layout| layout.id)
+    /// Takes in a layout that was read when the loader's count was `loads`.
+    fn update(&mut self, layout: Arc<Layout>, loads: u32) {
+        let earlier = self.layout.as_deref();
+        if earlier.is_none_or(|earlier| layout.adds_to(earlier)) {
+            (self.finds, self.idle_readings) = (self.finds + 1, 0);
+        } else {
+            self.idle_readings += 1;
+        }
+        // The loader reports before and after each change, and a reading can fall in between.
+        if let (Some(earlier), Some((before, _))) = (earlier, self.last_read) {
+            self.missed_loads |=
+                loads.wrapping_sub(before) as usize > 2 * layout.changes_since(earlier) + 2;
+        }
+        (self.layout, self.last_read) = (Some(layout), Some((loads, monotonic_now())));
     }
 
     pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
-        self.files.iter().map(|file| file.module).chain(self.jit)
+        let unloaded = self.layout.iter().flat_map(|layout| &layout.unloaded);
+        let files = self.files.iter().map(|file| file.module);
+        files.chain(unloaded.map(|mapping| mapping.module)).chain(self.jit)
     }
 }
 
@@ -91,6 +124,13 @@ impl Images {
                 }
                 continue;
             }
+            // A library that was unloaded during this reading is no JIT's code.
+            if matches!(&code.origin, Origin::File { path, .. } if !code::is_shared_memory(path))
+                && (code.find_file(tid).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+                    || self.loads(pid, generation)? != Some(loads))
+            {
+                continue;
+            }
             let module = match described.jit {
                 Some(module) => module,
                 None => *described.jit.insert(self.modules.jit(&access)?),
@@ -107,10 +147,16 @@ impl Images {
             return Ok(());
         }
 
-        let layout = described.layout.insert(self.layouts.publish(mappings)?);
+        let layout = self.layouts.publish(mappings, described.layout.as_deref())?;
+        described.update(layout.clone(), loads);
         let anchor = described.anchor.map_or(0, NonZeroU32::get);
-        let image =
-            Image { layout: layout.id, mappings: layout.mappings.len() as u32, loads, anchor };
+        let image = Image {
+            layout: layout.id,
+            mappings: layout.mappings.len() as u32,
+            unloaded: layout.unloaded.len() as u32,
+            loads,
+            anchor,
+        };
         self.kernel.images.insert(&generation, &image)?;
         described.files = files;
         let probed = described.files.iter().filter(|file| !file.discovery.probes.is_empty());
@@ -119,6 +165,12 @@ impl Images {
         described.anchor = Some(tid);
         self.allocators.extend(described.files.iter().flat_map(|file| &file.discovery.allocators));
         Ok(())
+    }
+
+    /// If the loader has run since the mappings were last read, the time of that reading.
+    pub fn stale_since(&self, pid: u32, described: &Described) -> Option<u64> {
+        let (read, time) = described.last_read?;
+        (self.loads(pid, described.generation).ok()?? != read).then_some(time)
     }
 
     /// `None` if the process is no longer that generation.

@@ -9,6 +9,7 @@ use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader};
 use memleak_common::class::SizeClass;
 use memleak_common::config::Config;
+use memleak_common::control::Weight;
 use memleak_common::counters::{ClassCounters, Counters};
 use memleak_common::ledger::{Block, BlockKey, Page, PageKey, Tally, TallyKey};
 use memleak_common::process::{Generation, Image, ListKey, Mapping, Process};
@@ -40,6 +41,8 @@ pub struct Kernel {
     pub classes: Sums<ClassCounters>,
     counters: Sums<Counters>,
     release: OwnedFd,
+    retire: OwnedFd,
+    thin: OwnedFd,
     /// Every map by name, for the programs that are loaded without aya.
     pub descriptors: HashMap<String, OwnedFd>,
 }
@@ -58,7 +61,10 @@ impl Kernel {
         let mut ebpf = loader.load(OBJECT).map_err(|error| explain_refusal(error.into()))?;
 
         sys::run(hooks::load(&mut ebpf, "identify")?.fd()?.as_fd(), &[])?;
-        let release = hooks::load(&mut ebpf, "release")?.fd()?.as_fd().try_clone_to_owned()?;
+        let mut load = |name| -> Result<OwnedFd> {
+            Ok(hooks::load(&mut ebpf, name)?.fd()?.as_fd().try_clone_to_owned()?)
+        };
+        let (release, retire, thin) = (load("release")?, load("retire")?, load("thin")?);
         let map =
             |name| ebpf.map(name).and_then(data).with_context(|| format!("no eBPF map {name}"));
         let descriptors =
@@ -77,6 +83,8 @@ impl Kernel {
             classes: Sums::new(map("CLASSES")?)?,
             counters: Sums::new(map("COUNTERS")?)?,
             release,
+            retire,
+            thin,
             descriptors: descriptors
                 .map(|(name, fd)| Ok((name.to_owned(), fd.try_clone_to_owned()?)))
                 .collect::<io::Result<_>>()?,
@@ -92,6 +100,18 @@ impl Kernel {
 
     pub fn counters(&self) -> io::Result<Counters> {
         Ok(self.counters.read()?.pop().unwrap_or_else(Counters::new_zeroed))
+    }
+
+    /// Closes a stack to the probes, unless one is using it. If it is closed, returns its entry.
+    pub fn retire(&self, id: StackId) -> io::Result<Option<Site>> {
+        sys::run(self.retire.as_fd(), &[id.0])?;
+        Ok(self.sites.get(&id)?.filter(|site| Site::is_retired(site.users)))
+    }
+
+    /// Gives a block that is still there a new weight, or with none drops its record.
+    pub fn thin(&self, key: &BlockKey, block: &Block, weight: Option<Weight>) -> io::Result<()> {
+        let weight = weight.map_or(0, |weight| weight.0.into());
+        sys::run(self.thin.as_fd(), &[key.generation.0.into(), key.address, block.born, weight])
     }
 
     /// Takes the heap blocks of address spaces that have ended out of the books.

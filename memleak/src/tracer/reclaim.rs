@@ -49,7 +49,7 @@ impl Reclaimer {
         let mut in_use = self.busy_stacks(reading);
         self.sites_dropped += self.activity.keys().filter(|id| !in_use.contains(id)).count() as u64;
         in_use.extend(lock(&tracer.regions).regions.stacks());
-        for id in stacks.reclaim(&tracer.kernel, &reading.tallies, &in_use)? {
+        for id in stacks.reclaim(&tracer.kernel, &in_use)? {
             lock(&tracer.regions).regions.forget_stack(id);
         }
 

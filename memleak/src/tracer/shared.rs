@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
@@ -10,11 +11,18 @@ use memleak_common::control::{Control, Shared};
 use memleak_common::process::Generation;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-pub struct SharedPage(NonNull<Shared>);
+use crate::sync::lock;
+
+pub struct SharedPage {
+    page: NonNull<Shared>,
+    /// The two parts of the control word: the budget's, and the least sampling period for which
+    /// the table of blocks has room.
+    wanted: Mutex<(Control, u32)>,
+}
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for SharedPage {}
-// SAFETY: it holds only atomics.
+// SAFETY: the page holds only atomics.
 unsafe impl Sync for SharedPage {}
 
 impl SharedPage {
@@ -31,15 +39,29 @@ impl SharedPage {
                 0,
             )
         }?;
-        NonNull::new(page.cast()).map(Self).context("the shared page was mapped at address 0")
+        let page = NonNull::new(page.cast()).context("the shared page was mapped at address 0")?;
+        Ok(Self { page, wanted: Mutex::new((Control::from_word(0), 0)) })
     }
 
     fn shared(&self) -> &Shared {
         // SAFETY: the mapping lives as long as `self`, is page-aligned, and any bits are valid.
-        unsafe { self.0.as_ref() }
+        unsafe { self.page.as_ref() }
     }
 
     pub fn set_control(&self, control: Control) {
+        self.change_control(|wanted| wanted.0 = control);
+    }
+
+    /// See [`Sampling::at_least`](memleak_common::control::Sampling::at_least).
+    pub fn set_min_period(&self, period: u32) {
+        self.change_control(|wanted| wanted.1 = period);
+    }
+
+    fn change_control(&self, change: impl FnOnce(&mut (Control, u32))) {
+        let mut wanted = lock(&self.wanted);
+        change(&mut wanted);
+        let (control, min_period) = *wanted;
+        let control = Control { sampling: control.sampling.at_least(min_period), ..control };
         self.shared().control.store(control.to_word(), SeqCst);
     }
 
@@ -61,6 +83,6 @@ impl SharedPage {
 impl Drop for SharedPage {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no reference into it outlives `self`.
-        let _ = unsafe { munmap(self.0.as_ptr().cast(), size_of::<Shared>()) };
+        let _ = unsafe { munmap(self.page.as_ptr().cast(), size_of::<Shared>()) };
     }
 }

@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use memleak_common::ledger::{Tally, TallyKey};
 use memleak_common::stack::{CHUNK_FRAMES, ChunkKey, Frame, ModuleId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Placer;
 use super::kernel::Kernel;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,9 @@ pub struct Stacks {
     known: FxHashMap<StackId, Stack>,
     /// How many the kernel's table held at the last update.
     pub stored: usize,
+    placer: Placer,
+    /// The stacks whose last frame was placed after the fact: that frame before, and after.
+    placed: FxHashMap<StackId, (Frame, Frame)>,
 }
 
 impl Stacks {
@@ -35,16 +38,16 @@ impl Stacks {
     pub fn select(&self, ids: impl Iterator<Item = StackId>) -> Self {
         Self {
             known: ids.filter_map(|id| Some((id, self.known.get(&id)?.clone()))).collect(),
-            stored: 0,
+            ..Self::default()
         }
     }
 
-    /// Copies the stacks that are new. `place` finds code that was not yet described when it ran.
-    pub fn update(
-        &mut self,
-        kernel: &Kernel,
-        place: impl Fn(u64) -> Option<Frame>,
-    ) -> io::Result<()> {
+    /// Copies the stacks that are new. `placer` finds code that was not yet described when it ran.
+    pub fn update(&mut self, kernel: &Kernel, placer: Placer) -> io::Result<()> {
+        if placer != self.placer {
+            self.placer = placer;
+            self.withdraw_doubtful_places();
+        }
         let mut new = Vec::new();
         self.stored = 0;
         kernel.sites.for_each(|id, site| {
@@ -59,8 +62,9 @@ impl Stacks {
         for (id, site) in new {
             let mut frames = fetch(kernel, id, site.depth as usize)?;
             if let Some(last) = frames.last_mut().filter(|last| last.module() == ModuleId::UNKNOWN)
+                && let Some(frame) = self.placer.place(last.offset())
             {
-                *last = place(last.offset()).unwrap_or(*last);
+                self.placed.insert(id, (std::mem::replace(last, frame), frame));
             }
             let partial = frames.len() < site.depth as usize;
             let truncated = site.truncated != 0 || partial;
@@ -72,28 +76,42 @@ impl Stacks {
         Ok(())
     }
 
-    /// Makes room by dropping the stacks that are not in `in_use`, and their `tallies`. The copies
-    /// of those dropped last time go now: a probe may have been using one just as it went.
+    /// Calls from any library that is later loaded at the same address join the same stack.
+    fn withdraw_doubtful_places(&mut self) {
+        self.placed.retain(|id, &mut (bare, placed)| {
+            let Some(stack) = self.known.get_mut(id) else { return false };
+            let holds = self.placer.allows(bare.offset(), placed);
+            if !holds && let Some(last) = Arc::make_mut(&mut stack.frames).last_mut() {
+                *last = bare;
+            }
+            holds
+        });
+    }
+
+    /// Makes room by dropping the stacks that are not in `in_use`, with their tallies. The copies of
+    /// those dropped last time go now: a region view may have been using one just as it went.
     pub fn reclaim(
         &mut self,
         kernel: &Kernel,
-        tallies: &[(TallyKey, Tally)],
         in_use: &FxHashSet<StackId>,
     ) -> io::Result<Vec<StackId>> {
-        let mut revived = FxHashSet::default();
-        for (key, read) in tallies.iter().filter(|(key, _)| !in_use.contains(&key.stack)) {
-            if let Some(now) = kernel.tallies.take(key)?.filter(|now| now != read) {
-                kernel.tallies.insert_new(key, &now)?;
-                revived.insert(key.stack);
+        let (mut retired, mut forgotten) = (FxHashMap::default(), Vec::new());
+        for &id in self.known.keys().filter(|id| !in_use.contains(id)) {
+            if kernel.sites.get(&id)?.is_none() {
+                forgotten.push(id);
+            } else if let Some(site) = kernel.retire(id)? {
+                retired.insert(id, site);
             }
         }
-        let mut forgotten = Vec::new();
-        for &id in self.known.keys().filter(|id| !in_use.contains(id) && !revived.contains(id)) {
-            let Some(site) = kernel.sites.get(&id)? else {
-                forgotten.push(id);
-                continue;
-            };
-            // Frames first: once the site has gone, a probe may store them anew.
+        // The sites go last: from then on a probe may store the same stacks anew.
+        if !retired.is_empty() {
+            let mut keys = Vec::new();
+            kernel.tallies.for_each(|key, _| {
+                keys.extend(retired.contains_key(&key.stack).then_some(*key));
+            })?;
+            keys.iter().try_for_each(|key| kernel.tallies.remove(key))?;
+        }
+        for (id, site) in retired {
             for index in 0..u64::from(site.depth).div_ceil(CHUNK_FRAMES as u64) {
                 kernel.frames.remove(&ChunkKey { stack: id, index })?;
             }

@@ -135,10 +135,6 @@ impl RawMap {
         self.element(BPF_MAP_LOOKUP_ELEM, key, &raw mut *value, 0)
     }
 
-    pub fn take(&self, key: &[u8], value: &mut [u8]) -> io::Result<bool> {
-        self.element(BPF_MAP_LOOKUP_AND_DELETE_ELEM, key, &raw mut *value, 0)
-    }
-
     pub fn update(&self, key: &[u8], value: &[u8], update: Update) -> io::Result<()> {
         self.element(BPF_MAP_UPDATE_ELEM, key, value, update as u64).map(drop)
     }

@@ -34,12 +34,6 @@ impl<K: Plain, V: Plain> Table<K, V> {
         Ok(self.map.lookup(key.as_bytes(), value.as_mut_bytes())?.then_some(value))
     }
 
-    /// Removes an entry and returns it, in one step.
-    pub fn take(&self, key: &K) -> io::Result<Option<V>> {
-        let mut value = V::new_zeroed();
-        Ok(self.map.take(key.as_bytes(), value.as_mut_bytes())?.then_some(value))
-    }
-
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
         self.update(key, value, Update::Any)
     }

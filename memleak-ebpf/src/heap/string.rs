@@ -1,0 +1,39 @@
+//! The size of a block that `strdup` or its like returned, which no argument gives.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user_str;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+
+use super::free::request_class;
+use super::{Hit, Pending};
+use crate::counters::count_class;
+use crate::sampling::draw;
+
+const PIECE: u32 = 32 << 10;
+/// A longer string is taken to end there, at about 1 MiB.
+const MAX_PIECES: u32 = 32;
+
+/// The helper that measures a string also copies it. Nothing reads the copy, so all threads share it.
+#[map]
+static STRING_COPY: Array<[u8; PIECE as usize]> = Array::with_max_entries(1, 0);
+
+/// Gives `call` the size of the string at `address`, and the weight to record it with.
+#[inline(never)]
+pub fn draw_by_length(hit: &Hit, call: &mut Pending, address: u64) {
+    let Some(copy) = STRING_COPY.get_ptr_mut(0) else { return };
+    call.size = 1;
+    for _ in 0..MAX_PIECES {
+        let rest = address.wrapping_add(call.size - 1);
+        // SAFETY: `copy` has `PIECE` bytes, and the helper checks the other address.
+        let copied = unsafe { bpf_probe_read_user_str(copy.cast(), PIECE, rest as *const _) };
+        // That count includes a terminator, whether or not the string has ended.
+        call.size += copied.max(1) as u64 - 1;
+        if copied != i64::from(PIECE) {
+            break;
+        }
+    }
+    call.weight = draw(hit.control.sampling, call.size, hit.random);
+    if call.weight.0 == 0 {
+        count_class(request_class(call.cookie, call.size), |c| &mut c.unrecorded);
+    }
+}
