@@ -34,9 +34,27 @@ impl Redis {
 
     /// With `library` ahead of the jemalloc that it is linked with.
     pub fn preloading(library: &str) -> Self {
+        Self::run(Path::new("redis-server"), library)
+    }
+
+    /// conda-forge's build, which has jemalloc inlined into its own functions.
+    pub fn with_inlined_jemalloc() -> Self {
+        let cache =
+            std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let cache = cache.unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache"));
+        let program = cache.join("memleak/redis-8.8/bin/redis-server");
+        assert!(
+            program.exists(),
+            "{} is missing; `cargo xtask test` installs it, if micromamba is there",
+            program.display()
+        );
+        Self::run(&program, "")
+    }
+
+    fn run(program: &Path, library: &str) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let (process, port) = start_on_free_port(|port| {
-            let mut command = Command::new("redis-server");
+            let mut command = Command::new(program);
             command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
             Process::spawn(command.arg("--dir").arg(folder.path()).env("LD_PRELOAD", library))
         });

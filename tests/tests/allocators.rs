@@ -1,6 +1,9 @@
 //! Every allocator is found without flags, however it is linked, and each call counts once.
 
+mod ways;
+
 use memleak_tests::{Memleak, Program, Target};
+use ways::{assert_found, assert_ways_count_once};
 
 const JEMALLOC: &str = "libjemalloc.so.2";
 const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
@@ -15,30 +18,6 @@ fn preloading(library: &str) -> Target {
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", target.pid())).expect("its maps");
     assert!(maps.contains(library), "{library} is not installed");
     target
-}
-
-/// Each of the target's ways (see ways.h) must be left with 10 blocks, and nothing else with any.
-#[track_caller]
-fn assert_ways_count_once(target: &mut Target, memleak: &mut Memleak) {
-    let ways = target.ask("every_way") as u64;
-    let report = memleak.report();
-    let heap = report.heap();
-    for site in heap.sites().live().iter() {
-        let names = site.names();
-        assert!(names.iter().any(|name| name.starts_with("with_")), "{site}\n{report}");
-        assert!(names.contains(&"main") && !site.truncated(), "{site}");
-        assert_eq!(site.totals(), (10_880, 10), "{site}");
-        assert_eq!(site["allocated_count"], 30, "{site}");
-    }
-    assert_eq!(heap.totals(), (ways * 10_880, ways * 10), "{report}");
-    assert_eq!(heap.dropped("frees"), 0, "{report}");
-}
-
-#[track_caller]
-fn assert_found(mut target: Target) {
-    let mut memleak = Memleak::attach(target.pid(), &["--exact"]);
-    assert_ways_count_once(&mut target, &mut memleak);
-    target.finish();
 }
 
 /// An exception cannot unwind through a return probe. It also leaves `new` without passing an exit,
@@ -74,6 +53,7 @@ fn preloaded_mimalloc() {
 }
 
 mod host {
+    use super::ways::with_renamed_archive;
     use super::*;
 
     /// A probe belongs to the file, so its handler also runs for processes that it is not meant
@@ -92,19 +72,6 @@ mod host {
 
     fn native_api(allocator: &str) -> Program {
         Program::new("native_api.c").flags(&["-fno-builtin", &format!("-D{allocator}")])
-    }
-
-    /// Links a copy of `archive` in which the standard names, and jemalloc's own, have `prefix`.
-    /// The process's `malloc` is then glibc's.
-    fn with_renamed_archive(program: Program, archive: &str, prefix: &str) -> Program {
-        program.flags(&["-c"]).then(&format!(
-            r#"archive=$(gcc -print-file-name={archive})
-            nm --defined-only --extern-only --quiet "$archive" |
-                awk '$3 ~ /^(_Z[nd][wal].*|[a-z_]*(alloc|allocx|free|memalign))$/ && $3 !~ /^(tc|je)_/ {{
-                    print $3, "{prefix}" $3 }}' | sort -u > names
-            objcopy --redefine-syms=names "$archive" renamed.a
-            mv $1 main.o; g++ -o $1 main.o renamed.a -pthread; rm renamed.a"#
-        ))
     }
 
     fn linking(program: Program, library: &str) -> Target {

@@ -1,9 +1,11 @@
 //! `cargo xtask test`: the unit tests and the end-to-end tests, with all that they need.
 
+use std::process::Command;
+
 use anyhow::Result;
 
-use crate::debian;
 use crate::shell::{self, Run};
+use crate::{debian, paths};
 
 /// Every package that builds for the host. Builds that select the same ones share their output.
 pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memleak-ebpf"];
@@ -51,6 +53,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     debian::install(PACKAGES)?;
+    // Only the test that needs it fails without it.
+    if let Err(error) = install_redis() {
+        shell::announce(&format!("Cannot fetch Redis 8.8 with micromamba: {error:#}"));
+    }
     shell::announce("Building memleak");
     shell::cargo().arg("build").args(WORKSPACE).arg("--all-targets").run()?;
 
@@ -72,4 +78,17 @@ pub fn run(args: Args) -> Result<()> {
         tests.args(["--config", &format!("target.'cfg(unix)'.runner={runner}")]);
     }
     tests.arg("--").args(args.filters).run()
+}
+
+/// Unlike Debian's, this build has jemalloc inlined.
+fn install_redis() -> Result<()> {
+    paths::cached("redis-8.8", |prefix| {
+        shell::announce("Fetching Redis 8.8");
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
+            .arg(prefix)
+            .arg("redis-server=8.8")
+            .run()
+    })?;
+    Ok(())
 }

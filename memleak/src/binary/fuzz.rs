@@ -58,7 +58,10 @@ fn examine(image: &[u8]) {
     }
     for return_probes in [true, false] {
         let pools = vec!["alloc=get:2".parse().unwrap()];
-        let Ok(found) = probes::discover(&elf, &Choice { prefix: None, pools, return_probes })
+        let Ok(found) =
+            probes::discover(&elf, &Choice { prefix: None, pools, return_probes }, || {
+                Some(in_memory(image))
+            })
         else {
             continue;
         };

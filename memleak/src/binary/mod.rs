@@ -28,9 +28,6 @@ use elf::{Elf, Foreign, Segment};
 pub use probes::{Choice, Discovery, Pool, Probe};
 pub use unwind::Coverage;
 
-/// musl's shared library exports the first, and a static program has the second.
-const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
-
 /// An executable or a shared library. Only its headers stay in memory.
 pub struct Binary {
     elf: Elf,
@@ -97,8 +94,13 @@ impl Binary {
     }
 
     /// Finds the allocators that this file defines and places probes on them.
-    pub fn probes(&self, choice: &Choice) -> Result<Discovery> {
-        probes::discover(&self.elf, choice)
+    /// `debug_file` gives the file that its symbols were moved to, if there is one.
+    pub fn probes(
+        &self,
+        choice: &Choice,
+        debug_file: impl FnOnce() -> Option<File>,
+    ) -> Result<Discovery> {
+        probes::discover(&self.elf, choice, debug_file)
     }
 
     fn first_segment(&self) -> Option<&Segment> {

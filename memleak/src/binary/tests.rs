@@ -66,5 +66,5 @@ fn a_file_that_shrinks_after_it_was_opened_gives_errors() {
     let binary = Binary::open(in_memory(&std::fs::read(GLIBC).unwrap())).unwrap();
     binary.file().set_len(4096).unwrap();
     let choice = Choice { prefix: None, pools: Vec::new(), return_probes: true };
-    assert!(binary.unwind_rows().is_err() && binary.probes(&choice).is_err());
+    assert!(binary.unwind_rows().is_err() && binary.probes(&choice, || None).is_err());
 }

@@ -22,8 +22,8 @@ pub const RED_ZONE: u64 = 0;
 /// `NT_ARM_SVE`, or `NT_PRFPREG` on a processor without it.
 pub const VECTOR_SETS: [usize; 2] = [0x405, 2];
 
-/// Whether a return probe may end in a system call.
-pub const RETURN_PROBES_CALL_THE_KERNEL: bool = false;
+/// Whether some kernels have return probes that kill a process; `features` says which.
+pub const HAS_RETURN_PROBE_BUGS: bool = false;
 /// How the names of the kernel's functions for system calls begin.
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
 /// Whether there are tracepoints for page faults.

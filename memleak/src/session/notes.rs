@@ -7,7 +7,7 @@ use super::Session;
 use super::books::Books;
 use crate::snapshot::Snapshot;
 use crate::sync::lock;
-use crate::tracer::{Reading, features};
+use crate::tracer::Reading;
 use crate::units::count;
 
 pub fn all(
@@ -37,13 +37,6 @@ pub fn all(
         notes.push(
             "A slab's pages (under allocate_slab) and the objects in them both count in the total. \
              Sites under alloc_bulk are eBPF maps growing, memleak's own among them."
-                .into(),
-        );
-    }
-    if snapshot.heap.is_some() && features::return_probes_are_unsafe() {
-        notes.push(
-            "On this kernel a return probe can kill a process under seccomp (CVE-2025-21834), so functions \
-             are probed at their exits, which costs more; Linux 6.12.14 and 6.13.3 have the fix."
                 .into(),
         );
     }

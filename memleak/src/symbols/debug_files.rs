@@ -50,6 +50,25 @@ impl DebugFiles {
         Self { module, separate, shared }
     }
 
+    /// The file that has a stripped module's symbol table. Only a build id proves that the two agree.
+    pub fn symbol_table(
+        module: &File,
+        path: &Path,
+        build_id: Option<&[u8]>,
+        access: &Access,
+    ) -> Option<File> {
+        let (sections, build_id) = (Sections::read(module), build_id?);
+        if sections.as_ref().is_some_and(|sections| sections.has(".symtab")) {
+            return None;
+        }
+        let link = sections.as_ref().and_then(Sections::debug_link);
+        let found =
+            first_match(&candidates(link.as_ref(), path, Some(build_id)), access, |_, sections| {
+                sections.has(".symtab") && sections.build_id().as_deref() == Some(build_id)
+            });
+        found.map(|found| found.file)
+    }
+
     /// The file with the most to say.
     pub fn richest(&self) -> &File {
         self.separate.as_ref().map_or(&self.module, |found| &found.file)
@@ -67,18 +86,22 @@ impl DebugFiles {
     }
 }
 
+fn candidates(link: Option<&(PathBuf, u32)>, path: &Path, build_id: Option<&[u8]>) -> Vec<PathBuf> {
+    let mut candidates: Vec<_> = build_id.and_then(by_build_id).into_iter().collect();
+    if let (Some((name, _)), Some(directory)) = (link, path.parent()) {
+        let mirror = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
+        candidates.extend([directory, &directory.join(".debug"), &mirror].map(|at| at.join(name)));
+    }
+    candidates
+}
+
 fn separate(
     link: Option<(PathBuf, u32)>,
     path: &Path,
     build_id: Option<&[u8]>,
     access: &Access,
 ) -> Option<Found> {
-    let mut candidates: Vec<_> = build_id.and_then(by_build_id).into_iter().collect();
-    if let (Some((name, _)), Some(directory)) = (&link, path.parent()) {
-        let mirror = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
-        candidates.extend([directory, &directory.join(".debug"), &mirror].map(|at| at.join(name)));
-    }
-    first_match(&candidates, access, |file, sections| {
+    first_match(&candidates(link.as_ref(), path, build_id), access, |file, sections| {
         // A link that bears the module's own name finds the module itself first.
         (sections.has(".debug_info") || sections.has(".symtab"))
             && match (build_id, sections.build_id()) {

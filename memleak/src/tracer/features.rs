@@ -84,33 +84,82 @@ pub fn best_link() -> Option<LinkKind> {
     [LinkKind::Session, LinkKind::Multi, LinkKind::Perf].into_iter().find(|&kind| supports(kind))
 }
 
-/// Whether return probes can kill a process on this kernel. Some make a system call on its behalf
-/// that seccomp does not let through (CVE-2025-21834). A filter can be installed at any time, and
-/// the only test is to be killed, so these kernels get no return probes at all.
-pub fn return_probes_are_unsafe() -> bool {
-    crate::machine::RETURN_PROBES_CALL_THE_KERNEL && filters_return_probes(kernel_version())
+/// A way in which a kernel's return probes kill a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hazard {
+    pub harm: &'static str,
+    pub fixed_in: &'static str,
 }
 
-fn filters_return_probes(version: [u32; 3]) -> bool {
-    matches!(version, [6, 11, _] | [6, 12, 0..=13] | [6, 13, 0..=2])
+/// The probe makes a system call on the process's behalf, which its filter does not let through.
+const SECCOMP: Hazard = Hazard {
+    harm: "kill a process under seccomp (CVE-2025-21834)",
+    fixed_in: "Linux 6.12.14 and 6.13.3",
+};
+/// The probe replaces the return address on the stack, but not its copy on the shadow stack.
+const SHADOW_STACK: Hazard = Hazard {
+    harm: "kill a process that has shadow stacks on",
+    fixed_in: "Linux 6.6.44 and 6.10.3",
+};
+
+/// This is judged for the machine, not for a process. A process can install a filter or turn on
+/// shadow stacks at any time, as after an exec, and those that map a file share its probes.
+pub fn return_probe_hazard() -> Option<Hazard> {
+    let cpuinfo = || std::fs::read_to_string("/proc/cpuinfo").ok();
+    hazard(kernel_version(), cpuinfo).filter(|_| crate::machine::HAS_RETURN_PROBE_BUGS)
+}
+
+pub fn return_probes_are_unsafe() -> bool {
+    return_probe_hazard().is_some()
+}
+
+fn hazard(version: [u32; 3], cpuinfo: impl FnOnce() -> Option<String>) -> Option<Hazard> {
+    // The kernel lists this flag only if both it and the processor offer them to programs.
+    let has_shadow_stacks = |text: String| text.split_whitespace().any(|it| it == "user_shstk");
+    match version {
+        [6, 11, _] | [6, 12, 0..=13] | [6, 13, 0..=2] => Some(SECCOMP),
+        [6, 6, 0..=43] | [6, 7..=9, _] | [6, 10, 0..=2] => {
+            cpuinfo().is_none_or(has_shadow_stacks).then_some(SHADOW_STACK)
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const WITH: &str = "flags\t\t: fpu avx_vnni user_shstk avx512_bf16\n";
+    const WITHOUT: &str = "flags\t\t: fpu shstk ibt\n";
+
+    fn on(release: &str, cpuinfo: &str) -> Option<Hazard> {
+        hazard(parse_version(release), || Some(cpuinfo.into()))
+    }
+
     #[test]
     fn the_seccomp_bug_is_known_by_release() {
-        let affected = ["6.11.0-29-generic", "6.12.13+bpo-amd64", "6.13.2", "6.13-rc1"];
-        let fixed = [
-            "6.1.0-37-cloud-amd64",
-            "6.10.14",
-            "6.12.14",
-            "6.12.43+deb13-amd64",
-            "6.13.3",
-            "7.3.0",
-        ];
-        assert!(affected.iter().all(|release| filters_return_probes(parse_version(release))));
-        assert!(!fixed.iter().any(|release| filters_return_probes(parse_version(release))));
+        for release in ["6.11.0-29-generic", "6.12.13+bpo-amd64", "6.13.2", "6.13-rc1"] {
+            assert_eq!(on(release, WITHOUT), Some(SECCOMP), "{release}");
+        }
+        for release in
+            ["6.1.0-37-cloud-amd64", "6.10.14", "6.12.14", "6.12.43+deb13", "6.13.3", "7.3.0"]
+        {
+            assert_eq!(on(release, WITH), None, "{release}");
+        }
+    }
+
+    #[test]
+    fn the_shadow_stack_bug_is_known_by_release_and_processor() {
+        for release in ["6.6.0", "6.6.43", "6.7.12", "6.8.0-60-generic", "6.9.12", "6.10.2"] {
+            assert_eq!(
+                [on(release, WITH), on(release, WITHOUT)],
+                [Some(SHADOW_STACK), None],
+                "{release}"
+            );
+            assert_eq!(hazard(parse_version(release), || None), Some(SHADOW_STACK), "{release}");
+        }
+        for release in ["6.5.13", "6.6.44", "6.10.3"] {
+            assert_eq!(on(release, WITH), None, "{release}");
+        }
     }
 }

@@ -14,10 +14,11 @@ use memleak_common::unwind::{PAGE_ROWS, RowPage};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromZeros;
 
+use super::features::{self, Hazard};
 use super::kernel::Kernel;
 use super::slots::Slots;
 use crate::binary::{Binary, Choice, Discovery};
-use crate::symbols::{Source, Symbols};
+use crate::symbols::{DebugFiles, Source, Symbols};
 use crate::target::Access;
 use crate::target::code::{self, Code, FileIdentity, Origin};
 
@@ -53,7 +54,14 @@ impl Modules {
         choice: Option<Choice>,
         object: Option<PathBuf>,
     ) -> Self {
-        let (files, ids, slots, notes) = Default::default();
+        let (files, ids, slots) = Default::default();
+        let hazard = choice.as_ref().and_then(|_| features::return_probe_hazard());
+        let notes = BTreeSet::from_iter(hazard.map(|Hazard { harm, fixed_in }| {
+            format!(
+                "On this kernel a return probe can {harm}, so functions are probed at their exits, \
+                 which costs more; {fixed_in} have the fix."
+            )
+        }));
         Self { kernel, symbols, choice, object, files, ids, last_id: 0, slots, notes }
     }
 
@@ -128,22 +136,28 @@ impl Modules {
             Some(twin) => (twin.module, twin.rows),
             None => self.register(&binary, path, access)?,
         };
-        let mut discovery = match self.choice.as_ref().map(|choice| binary.probes(choice)) {
-            Some(Ok(discovery)) => discovery,
-            Some(Err(error)) => Discovery {
-                notes: vec![format!("its allocators, if any, are not traced: {error:#}")],
-                ..Default::default()
-            },
-            None => Discovery::default(),
-        };
+        let debug_file =
+            || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
+        let mut discovery =
+            match self.choice.as_ref().map(|choice| binary.probes(choice, debug_file)) {
+                Some(Ok(discovery)) => discovery,
+                Some(Err(error)) => Discovery {
+                    notes: vec![format!("its allocators, if any, are not traced: {error:#}")],
+                    ..Default::default()
+                },
+                None => Discovery::default(),
+            };
         if self.object.as_ref().is_some_and(|object| !is_object(object, path, identity)) {
             discovery
                 .probes
                 .retain(|probe| matches!(probe.cookie.role, Role::Loader | Role::Throw));
-            (discovery.allocators, discovery.notes) = Default::default();
+            (discovery.allocators, discovery.notes, discovery.unseen) = Default::default();
         }
         for note in &discovery.notes {
             self.note(format!("{}: {}.", path.display(), note.trim_end_matches('.')));
+        }
+        for unseen in &discovery.unseen {
+            self.note(format!("{}: {unseen}; {}.", path.display(), unseen.fix()));
         }
         self.slots.assign(&mut discovery.probes);
         log::debug!(

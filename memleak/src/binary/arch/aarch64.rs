@@ -17,6 +17,7 @@ pub static AARCH64: Arch = Arch {
     name: "aarch64",
     machine: elf::EM_AARCH64,
     decode,
+    find_calls,
     arguments: &[Register(0), Register(1), Register(2), Register(3), Register(4), Register(5)],
     result: Register(0),
     stack_pointer: SP,
@@ -99,6 +100,15 @@ fn plt_slot(words: &[[u8; 4]], address: u64) -> Option<u64> {
     let offset = (pages << 12) + 8 * i64::from(ldr.field(10, 12));
     (adrp.is(0x9f00_001f, 0x9000_0010) && ldr.is(0xffc0_03ff, 0xf940_0211) && br.0 == 0xd61f_0220)
         .then_some((address & !0xfff).wrapping_add_signed(offset))
+}
+
+fn find_calls(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
+    let words = bytes.as_chunks().0.iter().map(|&word| Word(u32::from_le_bytes(word)));
+    let call = |(word, at)| match branch(word, at)? {
+        Flow::Call(Target::Address(to)) | Flow::Jump(Target::Address(to)) => Some((at, to)),
+        _ => None,
+    };
+    words.zip((address..).step_by(4)).filter_map(call).collect()
 }
 
 fn branch(word: Word, address: u64) -> Option<Flow> {

@@ -18,6 +18,9 @@ pub struct Arch {
     machine: u16,
     /// Decodes the instruction that starts the bytes, which are loaded at the address.
     pub decode: fn(&[u8], u64) -> Option<Instruction>,
+    /// The address and the target of whatever in the bytes looks like a direct call or jump. It is
+    /// quick because it does not decode, so it may also find some that are not there.
+    pub find_calls: fn(&[u8], u64) -> Vec<(u64, u64)>,
     /// Where the C calling convention puts the first integer arguments.
     pub arguments: &'static [Register],
     pub result: Register,
@@ -121,6 +124,7 @@ pub enum Handling {
     Emulated,
     /// It runs a copy, and traps a second time.
     Stepped,
+    /// It rejects the probe, or the program would go wrong.
     Refused,
 }
 

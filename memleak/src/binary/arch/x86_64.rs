@@ -25,6 +25,7 @@ pub static X86_64: Arch = Arch {
     name: "x86_64",
     machine: elf::EM_X86_64,
     decode,
+    find_calls,
     // rdi, rsi, rdx, rcx, r8, r9
     arguments: &[Register(14), Register(13), Register(12), Register(11), Register(9), Register(8)],
     result: Register(10),
@@ -82,6 +83,15 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         stores: enters_kernel
             || info.used_memory().iter().any(|at| is_write(at.access()) && at.base() != X86::RSP),
     })
+}
+
+fn find_calls(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
+    let call = |index: usize| {
+        let distance = i32::from_le_bytes(*bytes[index + 1..].first_chunk()?);
+        let at = address + index as u64;
+        Some((at, (at + 5).wrapping_add_signed(distance.into())))
+    };
+    memchr::memchr2_iter(0xe8, 0xe9, bytes).filter_map(call).collect()
 }
 
 /// Read as instructions, an odd number of zeros would swallow the start of what follows them.
@@ -146,11 +156,16 @@ fn handling(decoded: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     {
         return Handling::Refused;
     }
+    // Before Linux 7.2 a probed call leaves a wrong shadow stack, and its return is then fatal. Any
+    // process may turn shadow stacks on while it is traced.
+    if matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
+        return Handling::Refused;
+    }
     match (prefixes, opcode) {
         ([] | [0x41], [0x50..=0x57]) | ([], [0x90]) => Handling::Emulated,
         // The kernel takes every 0x90 for a `nop`, even `xchg %eax, %r8d`.
         (_, [0x90]) => Handling::Refused,
-        (_, [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..]) => {
+        (_, [0x70..=0x7f | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..]) => {
             if prefixes.contains(&0x66) { Handling::Refused } else { Handling::Emulated }
         }
         // `loop` and `jrcxz`: a step would add the displacement to the copy's address.

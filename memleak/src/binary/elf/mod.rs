@@ -41,6 +41,7 @@ pub struct Elf {
     pub is_go: bool,
     /// A program that needs a dynamic loader.
     pub has_interpreter: bool,
+    pub rodata: Option<Extent>,
     pub eh_frame: Option<Segment>,
     pub eh_frame_header: Option<Segment>,
     dynamic: Option<Extent>,
@@ -78,6 +79,17 @@ impl std::error::Error for Foreign {}
 
 impl Elf {
     pub fn open(file: File) -> Result<Self> {
+        let (mut elf, header) = Self::with_sections(file)?;
+        elf.read_program_headers(&header)?;
+        Ok(elf)
+    }
+
+    /// For its symbols alone: its program headers describe the file that it was split from.
+    pub fn open_debug_file(file: File) -> Result<Self> {
+        Ok(Self::with_sections(file)?.0)
+    }
+
+    fn with_sections(file: File) -> Result<(Self, FileHeader64<LE>)> {
         let source = Source::new(file)?;
         let header = file_header(&source)?;
         let arch = Arch::of(header.e_machine.get(LE)).ok_or(Foreign("another processor"))?;
@@ -91,15 +103,15 @@ impl Elf {
             build_id: None,
             is_go: false,
             has_interpreter: false,
+            rodata: None,
             eh_frame: None,
             eh_frame_header: None,
             dynamic: None,
             symbol_tables: Vec::new(),
             relocations: Vec::new(),
         };
-        elf.read_program_headers(&header)?;
         elf.read_section_headers(&header);
-        Ok(elf)
+        Ok((elf, header))
     }
 
     pub fn code_segments(&self) -> impl Iterator<Item = &Segment> {
@@ -204,6 +216,7 @@ impl Elf {
                 _ if name.starts_with(b".eh_frame\0") => {
                     self.eh_frame = self.segment(section.sh_addr.get(LE), offset, size, false);
                 }
+                _ if name.starts_with(b".rodata\0") => self.rodata = Some(extent(section)),
                 _ => self.is_go |= name.starts_with(b".go.buildinfo\0"),
             }
         }

@@ -39,6 +39,11 @@ pub struct Symbol {
 pub type Symbols = FxHashMap<String, Symbol>;
 
 impl Symbol {
+    /// For a function that is known only by a call or a jump to it.
+    pub fn function_at(address: u64) -> Self {
+        Self { address, size: 0, kind: SymbolKind::Function, global: false }
+    }
+
     pub(super) fn defined_by(entry: &Sym64<LE>) -> Option<Self> {
         (entry.st_shndx.get(LE) != elf::SHN_UNDEF).then(|| Self {
             address: entry.st_value.get(LE),

@@ -152,6 +152,23 @@ pub fn forwards(arch: &Arch, graph: &Graph, signature: Signature) -> bool {
         && if signature.role == Role::Free { passed(2) } else { (0..3).all(passed) }
 }
 
+/// Where a function that frees goes on, if all that it does itself is to test for null. A compiler
+/// that splits it so also inlines the test, and then most callers go straight to the other part.
+pub fn split_off(arch: &Arch, graph: &Graph, signature: Signature) -> Option<u64> {
+    let steps = prologue(arch, graph, signature);
+    let last = steps.last()?.node;
+    let changes_nothing = |step: &Step| {
+        step.node.instruction.writes == RegisterSet::default() && !step.node.instruction.stores
+    };
+    let only_tests = steps.iter().any(|it| it.is_null_test) && steps.iter().all(changes_nothing);
+    match (last.instruction.flow, last.destination?) {
+        (Flow::Jump(_), Destination::Code(part)) if only_tests && !graph.own.contains(&part) => {
+            Some(part)
+        }
+        _ => None,
+    }
+}
+
 struct Step<'a> {
     node: &'a Node,
     state: State,

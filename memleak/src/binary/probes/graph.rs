@@ -60,10 +60,21 @@ pub struct Graph {
     pub whole: bool,
 }
 
+impl Graph {
+    /// The functions without probes that it calls directly.
+    pub fn callees(&self) -> impl Iterator<Item = u64> {
+        self.nodes.values().filter_map(|node| match (node.instruction.flow, node.destination?) {
+            (Flow::Call(_), Destination::Code(address)) => Some(address),
+            _ => None,
+        })
+    }
+}
+
 /// What is known of the file that the graphs lie in.
 pub struct Explorer<'a> {
     pub code: Code<'a>,
-    probed: FxHashMap<u64, Signature>,
+    /// The functions that have probes, by address.
+    pub probed: FxHashMap<u64, Signature>,
     /// The addresses of [`RETURN_FIRST_ARGUMENT`], or of their resolvers.
     copiers: Vec<u64>,
     slots: OnceCell<Slots<'a>>,
@@ -71,12 +82,12 @@ pub struct Explorer<'a> {
 }
 
 impl<'a> Explorer<'a> {
-    pub fn new(elf: &'a Elf, symbols: &Symbols, probed: FxHashMap<u64, Signature>) -> Self {
+    pub fn new(elf: &'a Elf, symbols: &Symbols) -> Self {
         let copiers = RETURN_FIRST_ARGUMENT.iter().filter_map(|&name| symbols.get(name));
         let copiers = copiers.map(|symbol| symbol.address).collect();
         Self {
             code: Code::new(elf),
-            probed,
+            probed: FxHashMap::default(),
             copiers,
             slots: OnceCell::new(),
             extents: OnceCell::new(),
@@ -131,7 +142,8 @@ impl<'a> Explorer<'a> {
             .map(|it| it.address)
     }
 
-    fn extent(&self, address: u64) -> Option<Range<u64>> {
+    /// The function that `address` lies in, as the unwind data has it.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
         let extents = self.extents.get_or_init(|| unwind::functions(self.code.elf));
         let found = extents.get(extents.partition_point(|it| u64::from(it.end) <= address))?;
         Some(found.start.into()..found.end.into()).filter(|extent| extent.contains(&address))

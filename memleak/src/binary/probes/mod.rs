@@ -2,28 +2,34 @@
 
 mod allocators;
 mod census;
+mod debug_symbols;
 mod early_exit;
 mod entry;
 mod exits;
 mod graph;
+mod inlining;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod unseen;
+
+use std::fs::File;
 
 use anyhow::Result;
 use memleak_common::cookie::{Cookie, Role, Yields};
 
 use super::arch::Arch;
-use super::elf::{Elf, SymbolKind};
+use super::elf::{Elf, SymbolKind, Symbols};
 use allocators::hook;
 use census::{Function, LOADER_HOOK};
 use early_exit::Epilogues;
 use entry::Site;
 use graph::{Explorer, Graph, RETURN_FIRST_ARGUMENT};
 pub use pool::Pool;
+use unseen::Unseen;
 
 /// A kernel without multi links takes up to 100 ms to remove each.
-const MOST_PROBES: usize = 256;
+const MOST_PROBES: usize = 384;
 
 const HOOKS: [(&str, Role); 2] = [(LOADER_HOOK, Role::Loader), ("__cxa_throw", Role::Throw)];
 
@@ -46,6 +52,8 @@ pub struct Discovery {
 
     /// What will not be seen, and why.
     pub notes: Vec<String>,
+    /// Allocators that the file has, and whose calls the probes miss.
+    pub unseen: Vec<Unseen>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,28 +64,66 @@ pub struct Probe {
     pub function: String,
 }
 
-pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
-    let names = census::names(choice);
+/// `debug_file` is only asked for if the file's own symbols may have left something out.
+pub fn discover(
+    elf: &Elf,
+    choice: &Choice,
+    debug_file: impl FnOnce() -> Option<File>,
+) -> Result<Discovery> {
+    let mut names = census::names(choice);
     let others = RETURN_FIRST_ARGUMENT.into_iter().chain(HOOKS.map(|(name, _)| name));
-    let symbols =
-        elf.find_symbols(names.iter().map(String::as_str).chain(others.map(|it| it as &str)))?;
-    let functions = census::take(elf, &symbols, choice);
-    let probed = functions.iter().map(|it| (it.symbol.address, it.signature)).collect();
-    let explorer = Explorer::new(elf, &symbols, probed);
+    names.extend(others.chain(unseen::names()).map(String::from));
+    let names = || names.iter().map(String::as_str);
+    let mut symbols = elf.find_symbols(names())?;
+    let mut functions = census::take(elf, &symbols, choice);
+    let mut return_probes = choice.return_probes;
 
+    let has_pools = choice.pools.iter().flat_map(Pool::names).all(|it| symbols.contains_key(it));
+    let is_complete = has_pools && functions.iter().any(|it| it.known_allocator().is_some());
+    let mut notes = Vec::new();
+    if !is_complete && let Some(file) = debug_file() {
+        match debug_symbols::merged(elf, &symbols, file, names()) {
+            Ok(merged) => {
+                let more = census::take(elf, &merged, choice);
+                if more.len() > functions.len() {
+                    // The target may have written that file, and others may map this one. A return
+                    // probe on a function that is not what its name says could kill them.
+                    (symbols, functions, return_probes) = (merged, more, false);
+                }
+            }
+            Err(error) => {
+                notes.push(format!("its debug file was not searched for allocators: {error:#}"))
+            }
+        }
+    }
+
+    let mut discovery = place(elf, &symbols, functions, return_probes);
+    discovery.notes.extend(notes);
+    if choice.prefix.is_none() {
+        discovery.unseen.extend(unseen::stripped(elf, &symbols, &discovery.allocators));
+    }
+    Ok(discovery)
+}
+
+fn place(elf: &Elf, symbols: &Symbols, functions: Vec<Function>, return_probes: bool) -> Discovery {
+    let mut explorer = Explorer::new(elf, symbols);
+    let functions = inlining::choose(&mut explorer, functions);
     let mut discovery = Discovery::default();
     for function in &functions {
         let room = MOST_PROBES.saturating_sub(discovery.probes.len());
         let fits = |sites: Vec<Site>| {
             if sites.len() <= room { Ok(sites) } else { Err("the file has too many probe sites") }
         };
-        match sites(&explorer, function, choice).and_then(fits) {
+        match sites(&explorer, function, return_probes).and_then(fits) {
             Ok(sites) => {
                 let allocator = function.allocator.map_or("pool", |allocator| allocator.name);
                 if !sites.is_empty() && !discovery.allocators.contains(&allocator) {
                     discovery.allocators.push(allocator);
                 }
                 discovery.add(elf, &function.name, sites);
+            }
+            Err(reason) if function.name == "malloc" => {
+                discovery.unseen.push(Unseen::Refused(reason))
             }
             Err(reason) => {
                 discovery.notes.push(format!("{} is not traced: {reason}", function.name))
@@ -90,7 +136,8 @@ pub fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
             discovery.add(elf, name, site);
         }
     }
-    Ok(discovery)
+    discovery.unseen.extend(unseen::inlined(&explorer, symbols, &functions));
+    discovery
 }
 
 impl Discovery {
@@ -110,9 +157,9 @@ impl Discovery {
 fn sites(
     explorer: &Explorer,
     function: &Function,
-    choice: &Choice,
+    return_probes: bool,
 ) -> Result<Vec<Site>, &'static str> {
-    let Function { name, symbol, signature, allocator } = function;
+    let Function { name, symbol, signature, allocator, is_wrapper } = function;
     let elf = explorer.code.elf;
     // Only Go's own functions have a package in their names.
     if elf.is_go && name.contains('.') {
@@ -128,10 +175,12 @@ fn sites(
         return Ok(Vec::new());
     }
 
-    let survives_return_probe = allocates && !signature.throws;
-    let return_probe = survives_return_probe && choice.return_probes;
+    // Any function but a known allocator's may switch stacks, which a return probe does not survive.
+    let may_switch = allocates && function.known_allocator().is_none();
+    let others_probe_return = allocates && !signature.throws;
+    let return_probe = others_probe_return && !may_switch && return_probes;
     let chunk_header = function.known_allocator().is_some_and(|known| known.chunk_header);
-    let site = if survives_return_probe && !return_probe {
+    let site = if others_probe_return && !return_probe {
         entry::place_apart(elf.arch, &graph, *signature)
     } else if chunk_header
         && signature.role == Role::Free
@@ -141,26 +190,36 @@ fn sites(
     } else {
         entry::place(elf.arch, &graph, *signature, return_probe)
     };
-    let (address, mut cookie) = site.ok_or("the kernel cannot probe its first instructions")?;
+    let (address, mut cookie) = site.ok_or("none of its first instructions can be probed")?;
     if function.known_allocator().is_some() {
         cookie.chunk_header = chunk_header && !signature.throws;
-        cookie.leaf = (name.ends_with("malloc") || name.ends_with("calloc"))
-            && !graph.nodes.values().any(exits::reaches_allocator);
+        cookie.slot_header = function.known_allocator().is_some_and(|known| known.name == "musl");
+        cookie.leaf = if *is_wrapper {
+            allocates && !inlining::reaches_probes(explorer, &graph, Role::Allocate)
+        } else {
+            (name.ends_with("malloc") || name.ends_with("calloc"))
+                && !graph.nodes.values().any(exits::reaches_allocator)
+        };
     }
     let mut sites = vec![(address, cookie)];
     if allocates && !return_probe {
         let exits = exit_sites(elf.arch, &graph, function, (address, cookie));
         sites.extend(exits.ok_or("it may not have a return probe, and an exit cannot be probed")?);
     }
-    Ok(sites)
+    Ok(sites.into_iter().map(|(at, cookie)| (at, Cookie { may_switch, ..cookie })).collect())
 }
 
 fn exit_sites(arch: &Arch, graph: &Graph, function: &Function, start: Site) -> Option<Vec<Site>> {
     let (address, cookie) = start;
     // These are read from memory at the exit, and an epilogue may still write them.
-    let reads_memory = cookie.chunk_header || cookie.yields == Yields::Status;
+    let reads_memory =
+        cookie.chunk_header || matches!(cookie.yields, Yields::Status | Yields::String);
     let epilogues = Epilogues::of(arch, graph, address).filter(|_| !reads_memory);
     let exits = exits::find(arch, graph, epilogues.as_ref())?;
+    // At a jump to `memcpy` the string is not there yet.
+    if cookie.yields == Yields::String && exits.iter().any(|(_, exit)| exit.pointer.is_some()) {
+        return None;
+    }
     // A known allocator jumps through a pointer only to its out-of-memory handler.
     let sees_all = exits.iter().all(|(_, exit)| exit.role == Role::Exit);
     (sees_all || function.known_allocator().is_some()).then_some(exits)

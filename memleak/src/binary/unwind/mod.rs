@@ -12,13 +12,15 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use memleak_common::unwind::{Kind, Row, Rule};
 
-use super::MUSL_SIGNS;
 use super::code::Code;
 use super::elf::Elf;
 use eh_frame::{Entry, Section};
 use translate::Translator;
 
 const MOST_ROWS: usize = 3 << 20;
+/// musl's shared library exports the first, and a static program has the second.
+const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
+
 /// Its start-up code alone is longer.
 const SMALLEST_MUSL: u64 = 512;
 const MISSING: Rule = Rule::bare(Kind::Missing);

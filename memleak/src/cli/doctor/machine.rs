@@ -63,10 +63,10 @@ fn links(sheet: &mut Sheet, settings: &Settings) -> bool {
             return false;
         }
     }
-    if features::return_probes_are_unsafe() {
+    if let Some(features::Hazard { harm, fixed_in }) = features::return_probe_hazard() {
         sheet.warn(
-            "return probes can kill a process here (CVE-2025-21834), so dearer probes are used",
-            "upgrade to Linux 6.12.14, 6.13.3 or later",
+            format_args!("a return probe can {harm} here, so dearer probes are used"),
+            format_args!("upgrade the kernel; {fixed_in} have the fix"),
         );
     }
     true

@@ -91,9 +91,11 @@ fn examine(
 impl Module {
     fn read(path: &Path, binary: &Binary, access: &Access, choice: &Choice) -> Self {
         let return_probes = choice.return_probes && !features::return_probes_are_unsafe();
+        let debug_file =
+            || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
         Self {
             path: path.into(),
-            discovery: binary.probes(&Choice { return_probes, ..choice.clone() }),
+            discovery: binary.probes(&Choice { return_probes, ..choice.clone() }, debug_file),
             coverage: binary.unwind_coverage(),
             detail: DebugFiles::find(binary.file().clone(), path, binary.build_id(), access)
                 .detail(),
@@ -112,6 +114,13 @@ fn allocators(sheet: &mut Sheet, modules: &[Module], choice: &Choice) {
     const REGIONS: &str =
         "--mode faults shows which code makes memory resident, whatever allocates it";
     let mut probed = HashSet::new();
+    let mut misses_allocations = false;
+    for Module { path, discovery, .. } in modules {
+        for unseen in discovery.iter().flat_map(|found| &found.unseen) {
+            sheet.warn(format_args!("{}: {unseen}", path.display()), unseen.fix());
+            misses_allocations |= unseen.hides_allocations();
+        }
+    }
     for Module { path, discovery, .. } in modules {
         let path = path.display();
         let found = match discovery {
@@ -125,7 +134,12 @@ fn allocators(sheet: &mut Sheet, modules: &[Module], choice: &Choice) {
             }
         };
         if !found.allocators.is_empty() {
-            sheet.ok(format_args!("allocator: {} in {path}", found.allocators.join(" and ")));
+            let finding = format!("allocator: {} in {path}", found.allocators.join(" and "));
+            if misses_allocations {
+                sheet.info(finding)
+            } else {
+                sheet.ok(finding)
+            }
             let calls: Vec<_> = found
                 .probes
                 .chunk_by(|a, b| a.function == b.function)
@@ -162,7 +176,7 @@ fn allocators(sheet: &mut Sheet, modules: &[Module], choice: &Choice) {
         ),
         None => sheet.warn(
             "no allocator can be probed, so regions are traced instead",
-            "if it is static, run a build that is not stripped; -S and --pool name other functions",
+            "if it is static, install its debug file or run a build that is not stripped; -S and --pool name other functions",
         ),
     }
 }

@@ -22,6 +22,11 @@ impl Sheet {
         self.line(AnsiColor::Green, "ok", finding);
     }
 
+    /// A fact that is no assurance.
+    pub fn info(&mut self, finding: impl Display) {
+        self.line(AnsiColor::Blue, "info", finding);
+    }
+
     /// Tracing works, but shows less than it could.
     pub fn warn(&mut self, finding: impl Display, fix: impl Display) {
         self.line(AnsiColor::Yellow, "warn", finding);

@@ -16,6 +16,7 @@ fn check(path: impl AsRef<Path>, allocators: &[&str]) -> Discovery {
     let [_, with_return_probes] = [false, true].map(|return_probes| {
         let found = discover(&elf, &choice(return_probes)).unwrap();
         assert_eq!((&found.allocators[..], &found.notes[..]), (allocators, &[][..]), "{name}");
+        assert_eq!(found.unseen, [], "{name}");
         for Probe { offset, cookie, function } in &found.probes {
             let place = format!("{name}: {function} at {offset:#x}");
             let text =
@@ -23,7 +24,8 @@ fn check(path: impl AsRef<Path>, allocators: &[&str]) -> Discovery {
             let starts = |words: &[&str]| words.iter().any(|word| text.starts_with(word));
             let emulated = match elf.arch.name {
                 "x86_64" => {
-                    starts(&["push   %", "j", "call"]) && !text.contains(" *") || text == "nop"
+                    assert!(!starts(&["call", "addr32 call"]), "{place}: {text}");
+                    starts(&["push   %", "j"]) && !text.contains(" *") || text == "nop"
                 }
                 _ => starts(&["b\t", "b.", "bl", "br", "cb", "tb", "ret", "adr"]),
             };

@@ -4,6 +4,11 @@ mod sources;
 
 use super::*;
 
+/// Without a debug file.
+fn discover(elf: &Elf, choice: &Choice) -> Result<Discovery> {
+    super::discover(elf, choice, || None)
+}
+
 fn choice(return_probes: bool) -> Choice {
     Choice { prefix: None, pools: Vec::new(), return_probes }
 }

@@ -163,7 +163,7 @@ fn with_graph<T>(code: &[u8], then: impl FnOnce(&Elf, &Graph) -> T) -> T {
     let elf = fixture::of_code(code);
     let kind = SymbolKind::Function;
     let function = Symbol { address: CODE, size: code.len() as u64, kind, global: true };
-    then(&elf, &Explorer::new(&elf, &Symbols::default(), Default::default()).explore(function))
+    then(&elf, &Explorer::new(&elf, &Symbols::default()).explore(function))
 }
 
 fn place(code: &[u8], signature: Signature, return_probe: bool) -> Option<Site> {

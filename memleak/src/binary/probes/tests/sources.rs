@@ -31,7 +31,8 @@ fn a_family_needs_both_a_malloc_and_a_free() {
         ("tc_new", "tc_delete", &[]),
     ] {
         let found = library(&pair(alloc, free), &choice(true));
-        assert_eq!((&found.allocators[..], found.probes.len()), (expected, 2 * expected.len()));
+        let starts = found.probes.iter().filter(|it| it.cookie.role != Role::Exit).count();
+        assert_eq!((&found.allocators[..], starts), (expected, 2 * expected.len()));
     }
 }
 
@@ -49,7 +50,8 @@ fn static_and_indirect_functions_are_not_the_c_librarys() {
 fn a_prefix_overrides_discovery() {
     let source = pair("malloc", "free") + &pair("my_malloc", "my_free");
     let found = library(&source, &Choice { prefix: Some("my_".into()), ..choice(true) });
-    let functions: Vec<_> = found.probes.iter().map(|probe| &probe.function).collect();
+    let mut functions: Vec<_> = found.probes.iter().map(|probe| &probe.function).collect();
+    functions.dedup();
     assert_eq!(functions, ["my_malloc", "my_free"]);
 }
 
@@ -139,5 +141,62 @@ fn a_bad_pool_says_what_is_wrong() {
     ] {
         let error = text.parse::<Pool>().unwrap_err();
         assert!(error.contains(problem), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_programs_own_malloc_gets_no_return_probe_beside_a_known_allocator() {
+    let own = pair("malloc", "free") + "void *grow(long n) { return 0; } int main() {}";
+    let jemalloc = own.clone() + &pair("je_malloc", "je_free") + "void je_malloc_default() {}";
+    for (compiler, flags, source) in
+        [("gcc", "", &own), ("musl-gcc", "-static", &own), ("gcc", "", &jemalloc)]
+    {
+        let built = compile(compiler, "c", &format!("-O2 -fno-builtin {flags}"), source);
+        let malloc = discover(&built.elf, &choice(true)).unwrap().cookies("malloc");
+        assert!(malloc.len() > 1, "{compiler}: {malloc:?}");
+        assert!(
+            malloc.iter().all(|it| it.may_switch && !it.return_probe),
+            "{compiler}: {malloc:?}"
+        );
+    }
+}
+
+#[test]
+fn a_malloc_with_an_exit_that_cannot_be_seen_is_refused() {
+    let source = "void *(*backend)(long), *bin;
+        void *malloc(long n) { return bin ? bin : backend(n); }
+        void free(void *p) { bin = p; }";
+    let found = library(source, &choice(true));
+    assert!(found.cookies("malloc").is_empty() && matches!(found.unseen[..], [Unseen::Refused(_)]));
+}
+
+#[test]
+fn a_debug_file_cannot_put_a_probe_inside_a_function_or_ask_for_a_return_probe() {
+    let source = pair("mi_malloc", "mi_free");
+    let flags = format!("{FLAGS} -fvisibility=hidden");
+    let stripped = compile("gcc", "c", &format!("{flags} -s"), &source);
+    let with = |source: &str| {
+        let debug_file = File::open(&compile("gcc", "c", &flags, source).path).ok();
+        super::super::discover(&stripped.elf, &choice(true), || debug_file).unwrap()
+    };
+    let forged = with(&format!("{source} asm(\".set mi_calloc, mi_malloc + 1\");"));
+    assert_eq!(forged.allocators, ["mimalloc"]);
+    assert_eq!(format!("{forged:?}"), format!("{:?}", with(&source)));
+    assert!(forged.probes.iter().all(|it| !it.cookie.return_probe));
+}
+
+#[test]
+fn copies_of_jemallocs_fast_paths_are_counted() {
+    let source = "void *bin;
+        __attribute__((noipa)) void *je_malloc_default(long n) { return 0; }
+        __attribute__((noipa)) void je_free_default(void *p) {}
+        void *je_malloc(long n) { return bin ? bin : je_malloc_default(n); }
+        void je_free(void *p) { if (bin) je_free_default(p); else bin = p; }
+        void one(void) { if (!bin) bin = je_malloc_default(1); }
+        void two(void) { bin = je_malloc_default(2); je_free_default(je_malloc_default(3)); }";
+    for compiler in ["gcc", ARM_GCC] {
+        let built = compile(compiler, "c", &format!("{FLAGS} -fvisibility=hidden"), source);
+        let expected = [Unseen::Inlined(Role::Allocate, 2), Unseen::Inlined(Role::Free, 1)];
+        assert_eq!(discover(&built.elf, &choice(true)).unwrap().unseen, expected, "{compiler}");
     }
 }
