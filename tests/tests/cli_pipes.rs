@@ -69,6 +69,14 @@ fn a_trend_that_finds_growth_still_gives_1() {
 }
 
 #[test]
+fn a_failed_check_of_doctors_still_gives_2() {
+    let target = Program::new("leak.c").start();
+    let doctor = ["doctor", "-p", &target.pid().to_string()];
+    assert_status(unread(&[&doctor[..], &["-S", "absent_"]].concat()), 2);
+    assert_status(unread(&doctor), 0);
+}
+
+#[test]
 fn commands_that_would_go_on_end_quietly() {
     let mut target = Program::new("leak.c").start();
     assert_status(attached(&target, &["record", "-v", "--every", "0.1", "--format", "json"]), 0);

@@ -81,13 +81,10 @@ impl Symbols {
         let modules = modules.iter().map(|(id, module)| (*id, &**module)).collect();
         let mut named = table::build(stacks, &modules);
         named.notes = notes(&modules);
-        // Names that are missing for another reason, or only for now, say nothing of stripping.
-        let is_readable = |path: &str| {
-            !modules.values().any(|it| it.described.path == path && it.trouble.is_some())
+        let is_stripped = |described: &_| {
+            modules.values().any(|module| module.described == *described && module.is_stripped())
         };
-        if started.elapsed() < MAX_TIME {
-            named.notes.extend(stripped::note(&named, is_readable));
-        }
+        named.notes.extend(stripped::note(&named, is_stripped));
         named
     }
 }

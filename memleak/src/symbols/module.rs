@@ -97,6 +97,11 @@ impl Module {
         }
     }
 
+    /// Whether only its exported functions have names, for lack of a symbol table or a debug file.
+    pub fn is_stripped(&self) -> bool {
+        matches!(&self.origin, Origin::Files(files) if files.detail() == Detail::Exported)
+    }
+
     /// Whether offsets are addresses, which differ from one run to the next.
     pub fn moves(&self) -> bool {
         matches!(self.origin, Origin::Jit(_) | Origin::Kernel)

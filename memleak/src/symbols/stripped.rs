@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Named;
+use crate::snapshot::Module;
 
 /// The C and C++ runtimes, which are stripped nearly everywhere, and whose insides reports fold.
 const RUNTIME_LIBRARIES: [&str; 7] =
@@ -12,17 +13,17 @@ pub fn is_runtime_library(file_name: &str) -> bool {
     RUNTIME_LIBRARIES.iter().any(|name| file_name.starts_with(name))
 }
 
-/// About the file with the most nameless frames, of those whose path `is_readable`.
-pub fn note(named: &Named, is_readable: impl Fn(&str) -> bool) -> Option<String> {
+/// About the stripped file with the most nameless frames.
+pub fn note(named: &Named, is_stripped: impl Fn(&Module) -> bool) -> Option<String> {
     let mut nameless = vec![0; named.modules.len()];
-    for frame in named.frames.iter().filter(|frame| frame.function.is_none() && !frame.guessed) {
+    for frame in named.frames.iter().filter(|frame| frame.function.is_none()) {
         frame.module.into_iter().for_each(|module| nameless[module] += 1);
     }
     let mut modules: Vec<_> = named.modules.iter().zip(nameless).collect();
     modules.retain(|&(module, frames)| {
         let is_programs =
             module.path.rsplit_once('/').is_some_and(|(_, name)| !is_runtime_library(name));
-        frames > 0 && is_programs && is_readable(&module.path)
+        frames > 0 && is_programs && is_stripped(module)
     });
     modules.sort_by_key(|&(module, frames)| (Reverse(frames), &module.path));
     let ((module, _), others) = modules.split_first()?;

@@ -4,7 +4,7 @@ use std::fs;
 
 use memleak_tests::{Memleak, Program, Report};
 
-use crate::Trace;
+use crate::{Trace, succeed};
 
 /// `templates.cpp` after one round of leaks.
 fn templates(flags: &[&str]) -> Trace {
@@ -86,7 +86,9 @@ fn only_a_stripped_program_gets_a_note_on_where_names_come_from() {
     for words in ["/leak is stripped", "/usr/lib/debug/.build-id/ab/0011223344556677.debug"] {
         assert!(report.has_note(words), "{:?}", report.notes());
     }
-    let report = report_of(Program::new("leak.c"));
+    // A symbol table need not cover all of the code.
+    let report = report_of(Program::new("leak.c").then("objcopy -g --strip-symbol=leak $1"));
+    assert_eq!(report.heap().through("main").only().names()[0], "?");
     assert!(!report.has_note("stripped"), "{:?}", report.notes());
 }
 
@@ -106,16 +108,14 @@ fn unrelated_programs_are_each_named() {
 
 #[test]
 fn the_flame_graph_marks_growing_sites_alone() {
-    let mut snapshot = (*Trace::take().report).clone();
-    for site in snapshot["heap"]["sites"].as_array_mut().unwrap() {
-        site["verdict"] = if site["bytes"] == 3000 { "growing" } else { "stable" }.into();
-    }
-    let trace = Trace::of(Report::parse(&snapshot.to_string()));
-    let svg = rendered(&trace, "leak.svg", &[]);
+    let snapshot = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/snapshot-v1.json.gz");
+    let report =
+        |flags: &[&str]| succeed(Memleak::command().args(["report", snapshot]).args(flags));
+    let svg = report(&["--format", "flamegraph"]);
     assert_eq!(svg.matches("<title>[growing] (").count(), 1);
-    assert!(svg.contains("<title>[growing] (3,000 bytes") && svg.contains("red marks the growing"));
-    assert!(!rendered(&trace, "quiet.svg", &["--ignore", "script"]).contains("growing"));
-    assert!(!rendered(&trace, "leak.folded", &[]).contains("growing"));
+    assert!(svg.contains("<title>[growing] (8,000 bytes") && svg.contains("red marks the growing"));
+    assert!(!report(&["--format", "flamegraph", "--ignore", "^leak$"]).contains("[growing]"));
+    assert!(!report(&["--format", "folded"]).contains("growing"));
 }
 
 #[test]
