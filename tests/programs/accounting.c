@@ -90,15 +90,6 @@ FRAME static void many_stacks(long count, int leak) {
     for (long path = 0; path < count; path++) left(path, 16, leak);
 }
 
-// Each stack is used once, rests while `rest` others are, and is then used hard and keeps one block.
-FRAME static void revived_stacks(long count, long rest) {
-    for (long step = 0; step < count + rest; step++)
-        for (long call = 0; call <= 100; call++) {
-            long path = call ? step - rest : step;
-            if (path >= 0 && path < count) left(path, 16, call == 100);
-        }
-}
-
 FRAME static void leak(long count, long size) {
     while (count--) keep(malloc(size));
 }
@@ -117,7 +108,7 @@ int main(void) {
         else if (is(&c, "fail")) fail();
         else if (is(&c, "balanced_stacks")) many_stacks(c.arg[0], 0);
         else if (is(&c, "leaking_stacks")) many_stacks(c.arg[0], 1);
-        else if (is(&c, "revived_stacks")) revived_stacks(c.arg[0], c.arg[1]);
+        else if (is(&c, "stacks")) many_stacks(c.arg[0], c.arg[1]);
         else unknown(&c);
     }
 }

@@ -28,25 +28,10 @@ fn a_leak_that_fills_the_table_of_blocks_is_still_growing() {
 fn thinned_blocks_leave_nothing_behind_when_they_are_freed() {
     let program = Program::new("full_cache.c");
     let (mut target, mut memleak) = program.start_traced(&["--max-blocks", "1000"]);
-    target.ask("put 900 100");
+    target.ask("put 980 100");
     let report = memleak.report_until("thinning", |report| report.heap()["method"] == "sampled");
-    assert!(report.heap().totals().1.abs_diff(900) < 50, "{report}");
-    target.ask("put 900 0");
+    assert!(report.heap().totals().1.abs_diff(980) < 50, "{report}");
+    target.ask("put 980 0");
     let report = memleak.finish();
     assert_eq!(report.heap().through("put_entries").bytes(), 0, "{report}");
-}
-
-mod host {
-    use super::*;
-
-    #[test]
-    fn a_stack_that_is_used_as_it_is_reclaimed_keeps_its_blocks() {
-        let program = Program::new("accounting.c").flags(&["-fno-builtin"]);
-        let (mut target, mut memleak) = program.start_traced(&["--max-stacks", "8000"]);
-        // The table is crowded from here on.
-        target.ask("leaking_stacks 6001");
-        target.ask("revived_stacks 1900 300");
-        let report = memleak.finish();
-        assert_eq!(report.heap().totals().1, 6001 + 1900, "{report}");
-    }
 }

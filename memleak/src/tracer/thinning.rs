@@ -13,7 +13,7 @@ use super::Reading;
 use super::kernel::Kernel;
 
 // Shares of the table.
-const CROWDED: f64 = 7.0 / 8.0;
+const CROWDED: f64 = 31.0 / 32.0;
 const AFTER_THINNING: f64 = 1.0 / 2.0;
 const ROOMY: f64 = 1.0 / 8.0;
 
