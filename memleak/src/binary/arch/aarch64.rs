@@ -7,7 +7,8 @@ use memleak_common::unwind::Kind;
 use object::elf;
 
 use super::{
-    Arch, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet, Target,
+    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet,
+    Target,
 };
 
 /// `pt_regs` starts with x0 to x30, and then the stack pointer.
@@ -102,10 +103,10 @@ fn plt_slot(words: &[[u8; 4]], address: u64) -> Option<u64> {
         .then_some((address & !0xfff).wrapping_add_signed(offset))
 }
 
-fn find_calls(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
+fn find_calls(bytes: &[u8], address: u64) -> Vec<Call> {
     let words = bytes.as_chunks().0.iter().map(|&word| Word(u32::from_le_bytes(word)));
     let call = |(word, at)| match branch(word, at)? {
-        Flow::Call(Target::Address(to)) | Flow::Jump(Target::Address(to)) => Some((at, to)),
+        Flow::Call(Target::Address(to)) | Flow::Jump(Target::Address(to)) => Some(Call { at, to }),
         _ => None,
     };
     words.zip((address..).step_by(4)).filter_map(call).collect()

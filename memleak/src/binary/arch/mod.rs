@@ -18,9 +18,9 @@ pub struct Arch {
     machine: u16,
     /// Decodes the instruction that starts the bytes, which are loaded at the address.
     pub decode: fn(&[u8], u64) -> Option<Instruction>,
-    /// The address and the target of whatever in the bytes looks like a direct call or jump. It is
-    /// quick because it does not decode, so it may also find some that are not there.
-    pub find_calls: fn(&[u8], u64) -> Vec<(u64, u64)>,
+    /// Whatever in the bytes looks like a direct call or jump. It is quick because it does not
+    /// decode, so it may also find some that are not there.
+    pub find_calls: fn(&[u8], u64) -> Vec<Call>,
     /// Where the C calling convention puts the first integer arguments.
     pub arguments: &'static [Register],
     pub result: Register,
@@ -32,6 +32,11 @@ pub struct Arch {
     pub slot_relocations: [u32; 3],
     pub dwarf: Dwarf,
     pub landmarks: &'static [Landmark],
+}
+
+pub struct Call {
+    pub at: u64,
+    pub to: u64,
 }
 
 /// How unwind data speaks of the machine.

@@ -9,7 +9,8 @@ use memleak_common::unwind::Kind;
 use object::elf;
 
 use super::{
-    Arch, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet, Target,
+    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet,
+    Target,
 };
 
 /// The words of `pt_regs`.
@@ -85,11 +86,11 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     })
 }
 
-fn find_calls(bytes: &[u8], address: u64) -> Vec<(u64, u64)> {
+fn find_calls(bytes: &[u8], address: u64) -> Vec<Call> {
     let call = |index: usize| {
         let distance = i32::from_le_bytes(*bytes[index + 1..].first_chunk()?);
         let at = address + index as u64;
-        Some((at, (at + 5).wrapping_add_signed(distance.into())))
+        Some(Call { at, to: (at + 5).wrapping_add_signed(distance.into()) })
     };
     memchr::memchr2_iter(0xe8, 0xe9, bytes).filter_map(call).collect()
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::allocators::{ALLOCATORS, UNKNOWN};
 use super::census::Function;
 use super::graph::Explorer;
-use crate::binary::arch::LONGEST_INSTRUCTION;
+use crate::binary::arch::{Call, LONGEST_INSTRUCTION};
 use crate::binary::elf::{Elf, Extent, Symbols};
 
 /// How much of a file's constants, and of its code, is searched.
@@ -108,7 +108,7 @@ pub fn inlined(explorer: &Explorer, symbols: &Symbols, functions: &[Function]) -
     for segment in elf.code_segments().take(2) {
         for (skip, bytes) in pieces(elf, Extent { offset: segment.offset, size: segment.size }) {
             let calls = (elf.arch.find_calls)(&bytes, segment.address + skip);
-            copies.extend(calls.into_iter().filter_map(|(at, to)| {
+            copies.extend(calls.into_iter().filter_map(|Call { at, to }| {
                 let role = *slow_paths.get(&to)?;
                 Some((explorer.extent(at)?.start, role))
             }));
