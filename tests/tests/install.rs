@@ -87,17 +87,20 @@ fn from_a_git_url() {
 fn from_the_packaged_crates() {
     let site = Site::new();
     let mut package = site.cargo(&["package", "--locked", "--allow-dirty", "--no-verify"]);
-    run(package.args(["-p", "memleak", "-p", "memleak-common", "--target-dir"]).arg(site.path("")));
-    let [program, common] = ["memleak", "memleak-common"].map(|name| {
+    let names = ["memleak", "memleak-common", "memleak-process", "memleak-report"];
+    package.args(names.map(|name| format!("--package={name}")));
+    run(package.arg("--target-dir").arg(site.path("")));
+    let [program, libraries @ ..] = names.map(|name| {
         let archive = format!("package/{name}-{VERSION}.crate");
         run(Command::new("tar").args(["-xzf", &archive]).current_dir(&site.folder));
         site.path(&format!("{name}-{VERSION}"))
     });
     assert!(program.join("LICENSE-MIT").is_file() && program.join("NOTICE").is_file());
 
-    // This stands in for the registry, which has the one crate by the time that it has the other.
-    let patch = format!("patch.crates-io.memleak-common.path={common:?}");
-    run(site.cargo_install().args(["--config", &patch, "--path"]).arg(program));
+    // This stands in for the registry, which has the libraries by the time that it has the program.
+    let patches = std::iter::zip(&names[1..], libraries)
+        .map(|(name, path)| format!("--config=patch.crates-io.{name}.path={path:?}"));
+    run(site.cargo_install().args(patches).arg("--path").arg(program));
     assert_finds_a_leak(&mut Command::new(site.path("root/bin/memleak")));
 }
 

@@ -10,14 +10,14 @@ use jiff::tz::TimeZone;
 use memleak_common::control::STOP_AT_ANY;
 use memleak_common::event::{Call, CallKind};
 use memleak_common::stack::StackId;
+use memleak_report::model::{Address, Site, SiteHash, Snapshot};
+use memleak_report::render;
+use memleak_report::units::{self, parse_size, printable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trace::TargetArgs;
 use super::{Outcome, was_read};
-use crate::render;
 use crate::session::{Session, Wake};
-use crate::snapshot::{Address, Site, SiteHash, Snapshot};
-use crate::units::{self, parse_size, printable};
 
 /// How long a call may wait to be printed.
 const DELAY: Duration = Duration::from_millis(20);

@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use log::{LevelFilter, Log, Metadata, Record};
-
-use crate::units::printable;
+use memleak_report::units::printable;
 
 struct Stderr;
 

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use memleak_report::analysis;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
 use super::{Outcome, saved};
-use crate::analysis;
 
 /// Compare two snapshots: two times, or a healthy host and a sick one
 #[derive(clap::Args)]

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::analysis::assess;
-use crate::render::short_name;
-use crate::snapshot::{Frame, Module, Snapshot, ViewKind};
+use memleak_report::analysis::assess;
+use memleak_report::model::{Frame, Module, Snapshot, ViewKind};
+use memleak_report::names::short_name;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct IgnoreArgs {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use memleak_common::stack::View;
+use memleak_report::model::Snapshot;
+use memleak_report::units;
 
 use crate::scan;
 use crate::session::{Plan, Session};
-use crate::snapshot::Snapshot;
-use crate::units;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Looking into the target's memory")]

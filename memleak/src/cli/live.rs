@@ -6,6 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use memleak_common::event::{Call, CallKind};
 use memleak_common::stack::View;
+use memleak_report::model::Snapshot;
+use memleak_report::units::{
+    self, parse_milliseconds, parse_positive_duration, parse_size, printable,
+};
 
 use super::ignore::IgnoreArgs;
 use super::inspect::InspectArgs;
@@ -13,8 +17,6 @@ use super::output::OutputArgs;
 use super::trace::TraceArgs;
 use super::{Outcome, was_read};
 use crate::session::{Session, Subject, Wake};
-use crate::snapshot::Snapshot;
-use crate::units::{self, parse_milliseconds, parse_positive_duration, parse_size, printable};
 
 /// How long a streamed call may wait to be printed.
 const STREAM_DELAY: Duration = Duration::from_millis(20);

@@ -59,7 +59,7 @@ enum Command {
     Top(top::Args),
     Catch(catch::Args),
     Doctor(doctor::Args),
-    #[command(name = crate::symbols::sandbox::SUBCOMMAND, hide = true)]
+    #[command(name = memleak_process::symbols::sandbox::SUBCOMMAND, hide = true)]
     Symbolize,
     #[command(hide = true)]
     Generate(generate::Args),
@@ -81,7 +81,9 @@ pub fn main() -> ExitCode {
         Some(Command::Catch(args)) => catch::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Generate(args)) => generate::run(args, Cli::command()),
-        Some(Command::Symbolize) => crate::symbols::sandbox::serve().map(|()| Outcome::Done),
+        Some(Command::Symbolize) => {
+            memleak_process::symbols::sandbox::serve().map(|()| Outcome::Done)
+        }
     };
     match outcome {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
@@ -100,7 +102,7 @@ fn was_read(written: io::Result<()>) -> io::Result<bool> {
 }
 
 fn fail(message: &str) -> ExitCode {
-    let _ = writeln!(io::stderr(), "memleak: {}", crate::units::printable(message));
+    let _ = writeln!(io::stderr(), "memleak: {}", memleak_report::units::printable(message));
     ExitCode::from(2)
 }
 

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use flate2::write::GzEncoder;
+use memleak_report::model::{Snapshot, ViewKind};
+use memleak_report::render::{self, Format, Options, Sort, Weight};
 
 use super::was_read;
-use crate::render::file::Readers;
-use crate::render::{self, Format, Options, Sink, Sort, Weight};
-use crate::snapshot::{Snapshot, ViewKind};
+use crate::output::Sink;
+use crate::output::file::Readers;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use memleak_report::model::read::{self, Problem};
+use memleak_report::model::{Snapshot, ViewKind};
+use memleak_report::units;
 
-use crate::snapshot::read::{self, Problem};
-use crate::snapshot::source::{Named, Source};
-use crate::snapshot::{Snapshot, ViewKind};
-use crate::units;
+use crate::output::source::{Named, Source};
 
 #[derive(clap::Args)]
 pub struct PeekArgs {

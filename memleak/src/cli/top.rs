@@ -8,16 +8,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use memleak_report::model::Snapshot;
+use memleak_report::render::top::{Request, Top};
+use memleak_report::units::parse_positive_duration;
 use ratatui::crossterm::event::{self, Event};
 
 use super::Outcome;
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
 use super::trace::TraceArgs;
-use crate::render::top::{Request, Screen, Top};
+use crate::output::Screen;
 use crate::session::{self, Session, Subject, Wake};
-use crate::snapshot::Snapshot;
-use crate::units::parse_positive_duration;
 
 /// How long either thread may take to notice the other.
 const TICK: Duration = Duration::from_millis(100);

@@ -8,13 +8,13 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, ValueEnum};
 use memleak_common::control::Sampling;
 use memleak_common::stack::View;
+use memleak_process::elf::{Choice, Pool};
+use memleak_report::units::parse_size;
 
-use crate::binary::{Choice, Pool};
 use crate::session::{Plan, Subject};
 use crate::target::Selector;
 use crate::tracer::budget::Budget;
 use crate::tracer::{Limits, LinkKind, Settings, SyscallHooks};
-use crate::units::parse_size;
 
 /// Which running processes to trace, and where their allocators are.
 #[derive(Clone, clap::Args)]

@@ -8,16 +8,16 @@ use std::thread;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use memleak_report::analysis::assess;
+use memleak_report::analysis::trend::{Digest, Origin, Trend};
+use memleak_report::model::Snapshot;
+use memleak_report::model::read::{self, Problem};
+use memleak_report::units;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
 use super::{Outcome, saved};
-use crate::analysis::assess;
-use crate::analysis::trend::{Digest, Origin, Trend};
-use crate::snapshot::Snapshot;
-use crate::snapshot::read::{self, Problem};
-use crate::snapshot::source::Source;
-use crate::units;
+use crate::output::source::Source;
 
 /// Reading is spread over at most this many threads, so that cron does not take over a large host.
 const READERS: usize = 4;

@@ -1,4 +1,4 @@
-//! What depends on the processor that memleak itself runs on. The decoders are in `binary::arch`,
+//! What depends on the processor that memleak itself runs on. The decoders are in `elf::arch`,
 //! since they go by the file that they read.
 
 #[cfg(target_arch = "aarch64")]

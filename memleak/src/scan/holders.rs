@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use memleak_common::control::Weight;
+use memleak_report::model::Holding;
+use memleak_report::units;
 use rustc_hash::FxHashMap;
 
 use super::graph::{Class, Node, Reach, Root};
-use crate::snapshot::Holding;
-use crate::units;
 
 pub const UNTRACED: &str = "untraced memory";
 const MAX_HOLDERS: usize = 4;

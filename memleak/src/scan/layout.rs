@@ -50,7 +50,7 @@ pub struct Thread {
 
 /// The threads that have not exited.
 pub fn live_threads(pid: u32) -> io::Result<Vec<u32>> {
-    let tids = crate::target::process::threads(pid)?.map(u32::from);
+    let tids = memleak_process::procfs::process::threads(pid)?.map(u32::from);
     // A zombie has let go of its root directory.
     Ok(tids.filter(|&tid| task_path(pid, tid).join("root").read_link().is_ok()).collect())
 }

@@ -16,17 +16,17 @@ use std::time::Duration;
 use anyhow::Result;
 use graph::Node;
 use memleak_common::process::Generation;
+use memleak_report::model::{Method, Scan, Snapshot, View};
+use memleak_report::render::Stacks;
+use memleak_report::units::printable;
 use naming::Namer;
 pub use peek::peek;
 use process::Scanner;
 use progress::Progress;
 use rustc_hash::FxHashMap;
 
-use crate::render::Stacks;
 use crate::session::Session;
-use crate::snapshot::{Method, Scan, Snapshot, View};
 use crate::tracer::monotonic_now;
-use crate::units::printable;
 
 /// What a scan could not know.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
+use memleak_process::elf::Binary;
+use memleak_process::procfs::Access;
+use memleak_process::symbols::{self, Source};
+use memleak_report::units::printable;
+
 use super::graph::{Class, Root};
 use super::holders::{RootNames, UNTRACED};
 use super::layout::{self, Area, AreaKind, Thread};
-use crate::binary::Binary;
-use crate::symbols::{self, Source};
-use crate::target::Access;
-use crate::units::printable;
 
 /// How many places in one module are looked up. More than that are the elements of large arrays.
 const MAX_LOOKUPS: usize = 20_000;

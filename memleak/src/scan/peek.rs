@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 use memleak_common::process::Generation;
+use memleak_process::symbols::hex;
+use memleak_report::model::{Address, Peek, Site, Snapshot};
+use memleak_report::units::printable;
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::layout;
 use super::memory::{Memory, ProcessMemory, WORD};
 use crate::session::Session;
-use crate::snapshot::{Address, Peek, Site, Snapshot};
-use crate::symbols::hex;
-use crate::units::printable;
 
 const SITES: usize = 100;
 const BLOCKS_PER_SITE: usize = 3;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memleak_report::units;
 
 use super::graph::{Class, Graph, MAX_LINKS, Node, Reach, Root};
 use super::layout::{self, Area, AreaKind, Thread};
@@ -11,7 +12,6 @@ use super::memory::{ProcessMemory, STREAMING, WORD, Window};
 use super::pause::Pause;
 use super::progress::Progress;
 use super::{Doubt, glibc};
-use crate::units;
 
 /// Lets pointers in flight land, and the clock that tells blocks apart tick.
 const BETWEEN_PASSES: Duration = Duration::from_millis(20);

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use memleak_common::stack::{StackId, View as ViewKind};
+use memleak_process::procfs::limit::{self, limit};
+use memleak_process::procfs::runtime;
+use memleak_process::procfs::usage::{huge_page_bytes, read_lossy};
+use memleak_process::symbols::Named;
+use memleak_process::sync::lock;
+use memleak_report::analysis::{SiteKey, assess, rank, reconcile};
+use memleak_report::model::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use rustc_hash::FxHashSet;
 
 use super::books::Books;
 use super::{Session, notes};
-use crate::analysis::{SiteKey, assess, rank, reconcile};
-use crate::snapshot::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
-use crate::symbols::Named;
-use crate::sync::lock;
-use crate::target::limit::{self, limit};
-use crate::target::runtime;
-use crate::target::usage::{huge_page_bytes, read_lossy};
 use crate::tracer::{Reading, Stacks};
 
 impl Session {

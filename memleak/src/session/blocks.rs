@@ -5,12 +5,12 @@ use std::collections::BinaryHeap;
 use anyhow::Result;
 use memleak_common::process::Generation;
 use memleak_common::stack::StackId;
+use memleak_report::analysis::SiteKey;
+use memleak_report::analysis::sizes::Census;
+use memleak_report::model::{self, Address, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use crate::analysis::SiteKey;
-use crate::analysis::sizes::Census;
-use crate::snapshot::{self, Address, Snapshot};
 use crate::tracer::{Reading, monotonic_now};
 
 /// `--show-allocs` lists at most this many blocks, the oldest.
@@ -46,7 +46,7 @@ impl Session {
         let mut listed = FxHashMap::<_, Vec<_>>::default();
         for (born, address, size, generation, stack) in oldest.into_sorted_vec() {
             let age_seconds = (now.saturating_sub(born) / 1_000_000) as f64 / 1e3;
-            let block = snapshot::Block {
+            let block = model::Block {
                 pid: pids.get(&generation).copied(),
                 address: Address(address),
                 size,
@@ -63,7 +63,7 @@ impl Session {
         if cut {
             snapshot.notes.push(format!(
                 "Only the oldest {} blocks are listed.",
-                crate::units::count(MOST_LISTED as u64)
+                memleak_report::units::count(MOST_LISTED as u64)
             ));
         }
         Ok(())

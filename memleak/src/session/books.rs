@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 use memleak_common::stack::{Frame, View};
+use memleak_process::sync::lock;
+use memleak_report::analysis::estimate::{Estimator, Exposure};
+use memleak_report::analysis::{FootprintHistory, History, Level, SiteKey, bounds, net};
+use memleak_report::model::{Method, Usage};
 
 use super::Plan;
-use crate::analysis::estimate::{Estimator, Exposure};
-use crate::analysis::{FootprintHistory, History, Level, SiteKey, bounds, net};
-use crate::snapshot::{Method, Usage};
-use crate::sync::lock;
 use crate::tracer::budget::{Governor, Status, Survey};
 use crate::tracer::{Placer, Reading, Reclaimer, Stacks, Thinner, Tracer};
 
@@ -84,7 +84,7 @@ impl Books {
         let usage = self.usage.map(|[_, end]| end);
         let anonymous = usage.map(|usage| usage.anonymous_bytes + usage.swap_bytes);
         let (reading, status) = governor.between_bursts(|| {
-            Reading::take(&tracer.kernel, self.began.elapsed().as_secs_f64(), anonymous)
+            tracer.kernel.reading(self.began.elapsed().as_secs_f64(), anonymous)
         });
         let reading = reading?;
         let mut blocks = self.block_levels(&reading, status, &governor.timers());

@@ -20,16 +20,17 @@ use memleak_common::event::Call;
 use memleak_common::ledger::{Block, BlockKey};
 use memleak_common::process::Generation;
 use memleak_common::stack::StackId;
+use memleak_process::procfs::{Process, runtime};
+use memleak_process::sync::lock;
+use memleak_report::analysis::SiteKey;
+use memleak_report::model::{Runtime, SiteHash, Target};
 use rustc_hash::FxHashMap;
 
 use self::books::Books;
 pub use self::plan::{Plan, Subject};
 pub use self::wake::{Wake, listen, pause};
 use self::workers::Workers;
-use crate::analysis::SiteKey;
-use crate::snapshot::{Runtime, SiteHash, Target};
-use crate::sync::lock;
-use crate::target::{Launched, Process, runtime};
+use crate::target::Launched;
 use crate::tracer::budget::Governor;
 use crate::tracer::{Tracer, features};
 

@@ -2,13 +2,13 @@
 //! that shows nothing does so.
 
 use memleak_common::stack::View as ViewKind;
+use memleak_process::sync::lock;
+use memleak_report::model::Snapshot;
+use memleak_report::units::count;
 
 use super::Session;
 use super::books::Books;
-use crate::snapshot::Snapshot;
-use crate::sync::lock;
 use crate::tracer::Reading;
-use crate::units::count;
 
 pub fn all(
     session: &Session,

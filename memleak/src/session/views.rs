@@ -2,13 +2,13 @@
 
 use memleak_common::counters::Counters;
 use memleak_common::stack::View as ViewKind;
+use memleak_process::sync::lock;
+use memleak_report::analysis::{Level, SiteKey};
+use memleak_report::model::{Dropped, Method, Site, View};
 use rustc_hash::FxHashMap;
 
 use super::Session;
 use super::books::{Books, ViewBooks};
-use crate::analysis::{Level, SiteKey};
-use crate::snapshot::{Dropped, Method, Site, View};
-use crate::sync::lock;
 use crate::tracer::Reading;
 
 impl Session {

@@ -5,9 +5,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
+use memleak_process::sync::lock;
 use tokio::signal::unix::{SignalKind, signal};
-
-use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {

@@ -9,13 +9,13 @@ use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use memleak_process::sync::lock;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 
 use super::{Running, wake};
-use crate::sync::lock;
 use crate::tracer::thread_cpu;
 
 /// Ticks come often at first, so that a short trace has a history too.

@@ -1,16 +1,7 @@
-//! The traced processes: finding them, and the files that they have mapped.
+//! Finds the processes to trace, or launches them.
 
-mod access;
-pub mod code;
 mod launch;
-pub mod limit;
-pub mod memfd;
-pub mod process;
-pub mod runtime;
 mod select;
-pub mod usage;
 
-pub use access::Access;
 pub use launch::Launched;
-pub use process::Process;
-pub use select::{NotRunning, Selector};
+pub use select::Selector;

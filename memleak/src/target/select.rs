@@ -1,17 +1,16 @@
 //! From what the user named to the processes that it means.
 
-use std::fmt;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use memleak_process::procfs::process::{self, NotRunning, Process};
+use memleak_process::procfs::usage::read_lossy;
 use procfs::process::Stat;
 use rustix::fs::{Mode, OFlags};
 
-use super::process::{self, Process};
-use super::usage::read_lossy;
-use crate::render::file::trusted;
+use crate::output::file::trusted;
 
 /// How many candidates an error lists.
 const CANDIDATES: usize = 8;
@@ -24,18 +23,6 @@ pub enum Selector {
     Unit(String),
     Cgroup(PathBuf),
 }
-
-/// The target is not running now, though it may be later.
-#[derive(Debug)]
-pub struct NotRunning(pub String);
-
-impl fmt::Display for NotRunning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NotRunning {}
 
 impl Selector {
     /// The processes, eldest first; never none.
@@ -158,7 +145,7 @@ fn read_pidfile(path: &Path) -> Result<(u32, u32)> {
         "the pidfile {shown} is not a regular file; name the file itself, or use -p"
     );
     let mut text = Vec::new();
-    super::code::reopen(&handle)
+    memleak_process::procfs::code::reopen(&handle)
         .and_then(|file| file.take(64).read_to_end(&mut text))
         .with_context(|| format!("cannot read the pidfile {shown}"))?;
     let text = String::from_utf8_lossy(&text);

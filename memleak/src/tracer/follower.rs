@@ -7,6 +7,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use memleak_common::event::{Change, LifeEvent};
 use memleak_common::process::{self as record, Generation};
+use memleak_process::procfs::{Process, process};
+use memleak_process::sync::lock;
+use memleak_report::model::{Exit, Usage};
 
 use super::feed::RegionFeed;
 use super::gaps::Gaps;
@@ -14,9 +17,6 @@ use super::images::{Described, Images};
 use super::ring::Ring;
 use super::traced::Traced;
 use super::{LinkKind, monotonic_now};
-use crate::snapshot::{Exit, Usage};
-use crate::sync::lock;
-use crate::target::{Process, process};
 
 /// As many as the ring buffer holds.
 const MOST_EVENTS: usize = 1 << 14;

@@ -1,8 +1,7 @@
 //! The moments and the processes that tracing missed, for the report to own up to.
 
 use memleak_common::event::Change;
-
-use crate::units;
+use memleak_report::units;
 
 #[derive(Clone, Copy, Default)]
 struct Gap {

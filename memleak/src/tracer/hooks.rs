@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow};
 use aya::Ebpf;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+use memleak_process::procfs::usage::field;
 
 use crate::machine::HAS_FAULT_TRACEPOINTS;
-use crate::target::usage::field;
 
 /// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
 pub type Hooks = &'static [(&'static str, &'static [&'static str])];

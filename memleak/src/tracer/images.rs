@@ -9,6 +9,9 @@ use anyhow::{Context, Result, anyhow};
 use memleak_common::cookie::Role;
 use memleak_common::process::{Generation, Image, Mapping};
 use memleak_common::stack::ModuleId;
+use memleak_process::procfs::code::{self, Code, Origin};
+use memleak_process::procfs::{Access, Process};
+use memleak_process::sync::lock;
 
 use super::features::with_sudo;
 use super::kernel::Kernel;
@@ -16,9 +19,6 @@ use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
 use super::monotonic_now;
 use super::probes::Probes;
-use crate::sync::lock;
-use crate::target::code::{self, Code, Origin};
-use crate::target::{Access, Process};
 
 /// One address space, as it was last described.
 pub struct Described {

@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use memleak_common::cookie::{Cookie, Role};
+use memleak_process::elf::Probe;
 
 use super::features::with_sudo;
 use super::kernel::Kernel;
 use super::relocated::Relocated;
 use super::removal;
 use super::sys::{self, LinkKind, Placement, Purpose};
-use crate::binary::Probe;
 
 /// The thread that probes are attached by. They then fire in all threads of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -40,6 +40,10 @@ use aya::Ebpf;
 use aya_log::EbpfLogger;
 use memleak_common::event::Call;
 use memleak_common::stack::View;
+pub use memleak_process::procfs::memfd::thread_cpu;
+use memleak_process::symbols::Symbols;
+use memleak_process::sync::lock;
+pub use memleak_report::analysis::Reading;
 
 use self::feed::RegionFeed;
 use self::follower::Follower;
@@ -47,7 +51,6 @@ use self::health::Health;
 use self::kernel::Kernel;
 pub use self::placing::Placer;
 use self::probes::Probes;
-pub use self::reading::Reading;
 pub use self::reclaim::Reclaimer;
 use self::regions::Regions;
 use self::ring::Ring;
@@ -57,9 +60,6 @@ pub use self::sys::LinkKind;
 pub use self::syscalls::SyscallHooks;
 use self::syscalls::Syscalls;
 pub use self::thinning::Thinner;
-use crate::symbols::Symbols;
-use crate::sync::lock;
-pub use crate::target::memfd::thread_cpu;
 
 /// Everything that is attached. Several threads share it; they take its locks in the order of its
 /// fields. Nothing is recorded from the heap until the control word says so.

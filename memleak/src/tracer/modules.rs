@@ -11,16 +11,16 @@ use memleak_common::cookie::Role;
 use memleak_common::process::ListKey;
 use memleak_common::stack::ModuleId;
 use memleak_common::unwind::{PAGE_ROWS, RowPage};
+use memleak_process::elf::{Binary, Choice, Discovery};
+use memleak_process::procfs::Access;
+use memleak_process::procfs::code::{self, Code, FileIdentity, Origin};
+use memleak_process::symbols::{DebugFiles, Source, Symbols};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromZeros;
 
 use super::features::{self, Hazard};
 use super::kernel::Kernel;
 use super::slots::Slots;
-use crate::binary::{Binary, Choice, Discovery};
-use crate::symbols::{DebugFiles, Source, Symbols};
-use crate::target::Access;
-use crate::target::code::{self, Code, FileIdentity, Origin};
 
 pub struct MappedFile {
     /// As the process that first mapped it sees it.

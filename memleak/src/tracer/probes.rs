@@ -7,13 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use memleak_common::cookie::Role;
 use memleak_common::process::Generation;
+use memleak_process::elf::Probe;
 
 use super::kernel::Kernel;
 use super::linker::{Anchor, Linker, Links};
 use super::modules::MappedFile;
 use super::removal::{close, close_later};
 use super::{LinkKind, slots};
-use crate::binary::Probe;
 
 pub struct Probes {
     /// The best kind of link; a process whose main thread has gone can only have perf events.
@@ -114,7 +114,7 @@ impl Probes {
     /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping
     /// until some link on the same offsets is closed. This opens one, on memleak itself, to close.
     pub fn clear_children(&mut self) -> Result<()> {
-        let tid = crate::target::process::own_pid();
+        let tid = memleak_process::procfs::process::own_pid();
         let mut done: Vec<&Arc<MappedFile>> = Vec::new();
         let mut links = Links::new();
         for process in

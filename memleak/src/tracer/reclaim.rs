@@ -3,11 +3,11 @@
 use std::io;
 
 use memleak_common::stack::{StackId, View};
+use memleak_process::sync::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::TALLIES_PER_STACK;
 use super::{Reading, Stacks, Tracer};
-use crate::sync::lock;
 
 /// Each module holds files open, so this many new ones are also a reason to reclaim.
 const NEW_MODULES: usize = 256;

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use memleak_common::stack::View;
+use memleak_process::elf::Choice;
 
 use super::{LinkKind, SyscallHooks};
-use crate::binary::Choice;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

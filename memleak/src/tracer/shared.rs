@@ -9,9 +9,8 @@ use anyhow::{Context, Result};
 use aya::maps::MapData;
 use memleak_common::control::{Control, Shared};
 use memleak_common::process::Generation;
+use memleak_process::sync::lock;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-
-use crate::sync::lock;
 
 pub struct SharedPage {
     page: NonNull<Shared>,

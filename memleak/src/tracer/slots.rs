@@ -3,9 +3,8 @@
 use std::ops::RangeInclusive;
 
 use memleak_common::cookie::Role;
+use memleak_process::elf::Probe;
 use rustc_hash::FxHashMap;
-
-use crate::binary::Probe;
 
 /// The loader's probe, which is never closed.
 pub const LOADER: u8 = 0;

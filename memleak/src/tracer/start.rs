@@ -5,6 +5,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use aya_log::EbpfLogger;
 use memleak_common::stack::{ModuleId, View};
+use memleak_process::elf::{self, Choice};
+use memleak_process::procfs::{Process, process};
+use memleak_process::symbols::{Source, Symbols};
+use memleak_process::sync::lock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::feed::RegionFeed;
@@ -17,10 +21,6 @@ use super::regions::Regions;
 use super::ring::Ring;
 use super::traced::Traced;
 use super::{Follower, Hooks, LinkKind, Settings, Tracer, features, hooks};
-use crate::binary::{self, Choice};
-use crate::symbols::{Source, Symbols};
-use crate::sync::lock;
-use crate::target::{Process, process};
 
 impl Tracer {
     /// `processes` is empty when the kernel is traced.
@@ -100,7 +100,7 @@ impl Tracer {
         let pids: Vec<_> = processes.iter().map(|process| process.pid).collect();
         for process in processes {
             if let Some(tid) = process.live_thread() {
-                binary::check_program(tid)
+                elf::check_program(tid)
                     .with_context(|| format!("cannot trace process {}", process.pid))?;
             }
             follower.adopt(process)?;

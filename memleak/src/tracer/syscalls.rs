@@ -13,9 +13,8 @@ use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap, munma
 use super::kernel::Kernel;
 use super::linker::Links;
 use super::relocated::Relocated;
-use super::removal;
 use super::sys::{self, Purpose};
-use super::{btf, features, hooks, preemption};
+use super::{btf, features, hooks, preemption, removal};
 use crate::machine::SYSCALL_PREFIX;
 
 /// Each with the programs for its start and its end. Releases are hooked before acquisitions.

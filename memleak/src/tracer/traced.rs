@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use memleak_common::process::Generation;
+use memleak_process::procfs::memfd::Memfds;
+use memleak_process::procfs::usage::usage;
+use memleak_process::procfs::{Process, process};
+use memleak_report::model::{self, Exit, Usage};
 
 use super::images::Described;
-use crate::snapshot::{self, Exit, Usage};
-use crate::target::memfd::Memfds;
-use crate::target::usage::usage;
-use crate::target::{Process, process};
 
 pub struct Traced {
     pub pid: u32,
@@ -57,9 +57,9 @@ impl Traced {
         self.exit.is_none()
     }
 
-    pub fn entry(&self) -> snapshot::Process {
+    pub fn entry(&self) -> model::Process {
         let Self { pid, started, start_ticks, exit, .. } = *self;
-        snapshot::Process { pid, name: self.name.clone(), started, start_ticks, exit }
+        model::Process { pid, name: self.name.clone(), started, start_ticks, exit }
     }
 }
 

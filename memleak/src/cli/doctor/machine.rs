@@ -1,10 +1,10 @@
 //! Tries what tracing needs of the kernel and of our privileges.
 
 use memleak_common::stack::View;
+use memleak_process::elf::Choice;
 use rustix::thread::CapabilitySet as Caps;
 
 use super::sheet::Sheet;
-use crate::binary::Choice;
 use crate::tracer::{LinkKind, Settings, Tracer, features};
 
 /// Capabilities that tracing can start without, and what is lost then.

@@ -7,11 +7,11 @@ mod sheet;
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use sheet::Sheet;
 
 use super::Outcome;
 use super::trace::TargetArgs;
 use crate::session::Subject;
-use sheet::Sheet;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use memleak_common::cookie::Role;
+use memleak_process::elf::{Binary, Choice, Coverage, Discovery, Probe};
+use memleak_process::procfs::code::{self, Code, Origin};
+use memleak_process::procfs::{Access, Process};
+use memleak_process::symbols::{DebugFiles, Detail, PerfMap, perf_map_advice};
+use memleak_report::units;
 
 use super::sheet::Sheet;
-use crate::binary::{Binary, Choice, Coverage, Discovery, Probe};
-use crate::symbols::{DebugFiles, Detail, PerfMap, perf_map_advice};
-use crate::target::code::{self, Code, Origin};
-use crate::target::{Access, Process};
 use crate::tracer::features;
-use crate::units;
 
 /// What was learned of one mapped file.
 struct Module {
@@ -57,7 +57,7 @@ fn examine(
     code: &[Code],
     choice: &Choice,
 ) -> Result<()> {
-    crate::binary::check_program(tid)?;
+    memleak_process::elf::check_program(tid)?;
     let access = Access::of(process.pid)?;
     let (mut modules, mut seen, mut has_jit) = (Vec::new(), HashSet::new(), false);
     for code in code {

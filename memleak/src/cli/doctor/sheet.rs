@@ -3,8 +3,7 @@
 use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
-
-use crate::units::printable;
+use memleak_report::units::printable;
 
 #[derive(Default)]
 pub struct Sheet {

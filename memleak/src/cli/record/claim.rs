@@ -4,8 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-
-use crate::target::Process;
+use memleak_process::procfs::Process;
 
 /// Locks, which the kernel releases however memleak ends.
 pub struct Claim {

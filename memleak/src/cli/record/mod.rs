@@ -12,6 +12,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use memleak_process::procfs::Process;
+use memleak_report::model::Snapshot;
+use memleak_report::units::{parse_positive_duration, printable};
 
 use self::claim::Claim;
 use self::schedule::Schedule;
@@ -22,12 +25,9 @@ use super::inspect::InspectArgs;
 use super::output::{Output, OutputArgs};
 use super::saved::warn;
 use super::trace::TraceArgs;
-use crate::render::prometheus::{Listener, parse_address};
+use crate::output::store::Store;
+use crate::output::{Listener, parse_address};
 use crate::session::{self, Plan, Session, Subject, Wake};
-use crate::snapshot::Snapshot;
-use crate::snapshot::store::Store;
-use crate::target::Process;
-use crate::units::{parse_positive_duration, printable};
 
 /// Trace for a while and keep a snapshot, for `trend` to judge; silent unless something fails
 #[derive(clap::Args)]

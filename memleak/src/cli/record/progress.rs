@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use memleak_report::units;
 
 use crate::session::Wake;
-use crate::units;
 
 const REDRAW: Duration = Duration::from_millis(250);
 

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use memleak_process::procfs::{NotRunning, Process, process};
 
 use super::warn;
 use crate::session::{self, Wake};
-use crate::target::{NotRunning, Process, Selector, process};
+use crate::target::Selector;
 
 /// The pause between looks grows from the first to the second, since each reads all of `/proc`.
 const QUICKEST: Duration = Duration::from_millis(250);

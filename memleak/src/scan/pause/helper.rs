@@ -9,11 +9,11 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use memleak_report::units;
 use serde::{Deserialize, Serialize};
 
 use super::registers;
 use crate::scan::layout::{self, Thread};
-use crate::units;
 
 /// The program name under which memleak is this helper, and calls [`serve`].
 pub const NAME: &str = "memleak-pause";

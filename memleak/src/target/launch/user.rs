@@ -3,10 +3,9 @@
 use std::io;
 use std::path::Path;
 
+use memleak_process::procfs::usage::read_lossy;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
-
-use crate::target::usage::read_lossy;
 
 pub struct User {
     uid: Uid,

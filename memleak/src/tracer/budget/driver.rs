@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memleak_common::control::{Control, Sampling, Watch};
+use memleak_process::sync::lock;
+use memleak_report::model::Method;
 
 use super::closing::Closing;
 use super::gauge::{Look, Requests};
@@ -18,8 +20,6 @@ use super::policy::{Phase, Policy};
 use super::span::Span;
 use super::stop::JobControl;
 use super::{Shared, Status};
-use crate::snapshot::Method;
-use crate::sync::lock;
 use crate::tracer::{removal, slots, thread_cpu};
 
 /// A probe that is hit more often than this in a second is taken out between bursts. The others

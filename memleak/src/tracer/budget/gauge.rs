@@ -6,13 +6,13 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use memleak_common::control::Sampling;
 use memleak_common::counters::Counters;
+use memleak_process::sync::lock;
+use memleak_report::analysis::estimate::ratio;
 
 use super::clocks::Clocks;
 use super::landmark::Landmark;
 use super::prices::{Calibration, Prices};
 use super::span::Span;
-use crate::analysis::estimate::ratio;
-use crate::sync::lock;
 use crate::tracer::{LinkKind, Tracer};
 
 /// Keeps the account of what the probes have cost.

@@ -5,11 +5,12 @@
 //! in a CPU second when left alone. The pace is read off the drains, where a single cheap probe
 //! disturbs the target least. If even that drowns the target's own work, [`Passes`] tell it.
 
+use memleak_report::analysis::Estimate;
+use memleak_report::analysis::estimate::{Exposure, ratio};
+
 use super::passes::Passes;
 use super::policy::Phase;
 use super::span::{Pool, Span};
-use crate::analysis::Estimate;
-use crate::analysis::estimate::{Exposure, ratio};
 
 /// By these factors the true cost of the probes may differ from their calibrated one.
 const CHEAPER: f64 = 0.75;

@@ -23,6 +23,9 @@ use std::thread::{Builder, JoinHandle};
 use anyhow::{Context, Result};
 use memleak_common::control::{Control, Sampling, Watch};
 use memleak_common::stack::{Frame, View};
+use memleak_process::sync::lock;
+use memleak_report::analysis::estimate::Exposure;
+use memleak_report::model::{Cost, Method};
 
 use self::driver::Driver;
 use self::gauge::Gauge;
@@ -30,9 +33,6 @@ use self::landmark::Landmark;
 use self::scout::Scout;
 pub use self::scout::Survey;
 use super::Tracer;
-use crate::analysis::estimate::Exposure;
-use crate::snapshot::{Cost, Method};
-use crate::sync::lock;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {

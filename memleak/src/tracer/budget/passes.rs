@@ -3,9 +3,10 @@
 //! Just before a burst they are counted against CPU time, and in the burst against calls. Together
 //! that gives calls in a CPU second, provided that a burst slows the passes as it does the calls.
 
+use memleak_report::analysis::Estimate;
+use memleak_report::analysis::estimate::{poisson, ratio};
+
 use super::span::{Pool, Span};
-use crate::analysis::Estimate;
-use crate::analysis::estimate::{poisson, ratio};
 
 /// With fewer passes than this in bursts, chance is worse than any other way of telling.
 const FEWEST: f64 = 8.0;

@@ -4,9 +4,10 @@
 //! The budget is an account. Time pays into it and every hit draws on it. While it is in credit the
 //! probes stay in; once it is overdrawn they sample, or come out until the debt is paid.
 
+use memleak_report::analysis::estimate::ratio;
+use memleak_report::model::Method;
+
 use super::span::Span;
-use crate::analysis::estimate::ratio;
-use crate::snapshot::Method;
 
 /// The share of the budget that is paid in. The rest is for what the prices leave out: a real server
 /// also pays for the caches that the probes displace, which can be half as much again or more.

@@ -1,9 +1,10 @@
 //! The policy and the meter against a model of a loaded target.
 
+use memleak_report::model::Method;
+
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
-use crate::snapshot::Method;
 
 const TRAP: f64 = 0.8e-6;
 const WALK: f64 = 3e-6;

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use memleak_process::procfs::process::own_pid;
 
 use super::landmark::Landmark;
 use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
-use crate::target::process::own_pid;
 use crate::tracer::linker::Links;
 use crate::tracer::sys::{self, LinkKind, Placement};
 use crate::tracer::{features, removal};

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use memleak_common::stack::{Frame, ModuleId};
+use memleak_process::procfs::process;
+use memleak_process::sync::lock;
+use memleak_report::analysis::Level;
+use memleak_report::analysis::estimate::{Exposure, ratio};
 use rustc_hash::FxHashSet;
 
 use super::landmark::{Flaw, Landmark};
 use super::prices;
-use crate::analysis::Level;
-use crate::analysis::estimate::{Exposure, ratio};
-use crate::sync::lock;
-use crate::target::process;
 use crate::tracer::Tracer;
 
 /// The share of the target's time that counting a site's passes may be expected to take.
@@ -126,8 +126,9 @@ fn places(tracer: &Tracer, frame: Frame) -> Vec<(NonZeroU32, u64)> {
 
 #[cfg(test)]
 mod tests {
+    use memleak_report::analysis::Estimate;
+
     use super::*;
-    use crate::analysis::Estimate;
 
     #[test]
     fn the_likeliest_leak_is_chosen_at_its_first_frame_that_is_rare() {

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::analysis::estimate::ratio;
+use memleak_report::analysis::estimate::ratio;
 
 /// A stretch of time in which the probes stayed as they were. Times are in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

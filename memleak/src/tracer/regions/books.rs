@@ -2,10 +2,9 @@
 
 use memleak_common::class::SizeClass;
 use memleak_common::stack::StackId;
+use memleak_report::analysis::{Estimate, Level, SiteKey};
+use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
-
-use crate::analysis::{Estimate, Level, SiteKey};
-use crate::snapshot::Backing;
 
 /// Memory within which a release can make room for something new: mappings of one backing and
 /// about one length, or all pages of one backing.

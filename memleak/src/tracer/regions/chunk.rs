@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use memleak_common::stack::StackId;
+use memleak_report::model::Backing;
 
 use super::pagemap::{CHUNK_PAGES, Content, Entries};
-use crate::snapshot::Backing;
 
 /// On a read fault the kernel also maps the cached pages of the file in a window this long.
 const FAULT_AROUND_PAGES: usize = 16;

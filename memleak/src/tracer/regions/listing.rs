@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use memleak_process::procfs::usage::{read_lossy, through_live_thread};
+
 use super::ranges::Span;
-use crate::target::usage::{read_lossy, through_live_thread};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {

@@ -3,14 +3,14 @@
 use memleak_common::class::SizeClass;
 use memleak_common::event::MappingCall;
 use memleak_common::stack::StackId;
+use memleak_report::analysis::SiteKey;
+use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
 
 use super::books::{Held, Holdings, Pool};
 use super::call::Mapped;
 use super::listing::Listed;
 use super::ranges::{Ranges, Span};
-use crate::analysis::SiteKey;
-use crate::snapshot::Backing;
 
 /// The kernel joins neighbouring mappings, so its own limit on their number does not bound ours.
 const MOST_AREAS: usize = 1 << 20;

@@ -20,14 +20,14 @@ use memleak_common::event::MappingCall;
 use memleak_common::ledger::{Page, PageKey};
 use memleak_common::process::Generation;
 use memleak_common::stack::{StackId, View};
+use memleak_report::analysis::{Level, SiteKey};
+use memleak_report::model::Released;
 use rustc_hash::FxHashMap;
 
 use self::books::Taken;
 use self::pagemap::Pagemap;
 use self::space::Space;
 use super::monotonic_now;
-use crate::analysis::{Level, SiteKey};
-use crate::snapshot::Released;
 
 /// Between reports, the ranges and the pages each get one part in this many of a core.
 const TIME_SHARE: u32 = 300;

@@ -6,11 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::ptr;
 use std::sync::LazyLock;
 
+use memleak_process::procfs::usage::through_live_thread;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use rustix::param::page_size;
 use zerocopy::IntoBytes;
-
-use crate::target::usage::through_live_thread;
 
 /// Pages are read and kept this many at a time: with 4 KiB pages, one huge page.
 pub const CHUNK_PAGES: usize = 512;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use memleak_common::stack::StackId;
+use memleak_report::analysis::SiteKey;
+use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 
@@ -13,8 +15,6 @@ use super::chunk::{Chunk, Gone, Slot};
 use super::listing::Listed;
 use super::pagemap::{CHUNK_PAGES, Entries};
 use super::ranges::Span;
-use crate::analysis::SiteKey;
-use crate::snapshot::Backing;
 
 const CHUNK: u64 = CHUNK_PAGES as u64;
 /// How much address space is searched for older pages: 64 GiB of 4 KiB pages.

@@ -4,6 +4,9 @@ use std::time::Instant;
 
 use memleak_common::event::MappingCall;
 use memleak_common::stack::{StackId, View};
+use memleak_process::procfs::usage::{field, read_lossy};
+use memleak_report::analysis::SiteKey;
+use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 
@@ -14,9 +17,6 @@ use super::mappings::Mappings;
 use super::pagemap::{CHUNK_PAGES, Entry, Pagemap};
 use super::pages::{Pages, Step};
 use super::segment::Segment;
-use crate::analysis::SiteKey;
-use crate::snapshot::Backing;
-use crate::target::usage::{field, read_lossy};
 use crate::tracer::monotonic_now;
 
 #[derive(Debug)]

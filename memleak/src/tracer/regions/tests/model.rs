@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use memleak_common::event::Syscall;
 use memleak_common::stack::{StackId, View};
+use memleak_report::model::Backing;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -14,7 +15,6 @@ use super::super::pagemap::{CHUNK_PAGES, Content, Entries, Entry};
 use super::super::segment::Segment;
 use super::super::space::Space;
 use super::{bytes, call};
-use crate::snapshot::Backing;
 
 const PAGES: usize = 48;
 /// The model straddles two chunks.

@@ -1,0 +1,9 @@
+//! Reads a Linux process from outside, with no eBPF: what `/proc` says of it, its files and their
+//! symbols.
+//!
+//! The product is the `memleak` program; this crate promises no stable Rust API.
+
+pub mod elf;
+pub mod procfs;
+pub mod symbols;
+pub mod sync;

@@ -1,0 +1,12 @@
+//! What `/proc` says of a process, and the safe way to the files that it has mapped.
+
+mod access;
+pub mod code;
+pub mod limit;
+pub mod memfd;
+pub mod process;
+pub mod runtime;
+pub mod usage;
+
+pub use access::Access;
+pub use process::{NotRunning, Process};

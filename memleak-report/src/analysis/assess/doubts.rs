@@ -1,0 +1,96 @@
+//! What it takes to call a target clear, and how slow a leak could have been missed even so.
+
+use super::all_sites;
+use crate::analysis::footprint::MIN_GAIN;
+use crate::model::{
+    Footprint, Judgement, Kind, Memory, Method, Pattern, Snapshot, Verdict, View, ViewKind,
+};
+use crate::units;
+
+/// Where a leak could be filling memory that the target already has, level memory means little
+/// until it has been level for this long.
+const LONG_SECONDS: f64 = 3600.0;
+
+/// The rate of the slowest leak that would have shown; or why nothing can be promised, and what
+/// would decide it. Nothing in the snapshot is growing.
+pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
+    let no_figures = "the kernel's figures for the target's memory are missing";
+    let memory = snapshot.memory.as_ref().ok_or(match snapshot.kernel {
+        Some(_) => {
+            "no site is shown to be growing, but the kernel's memory as a whole is not judged"
+        }
+        None => no_figures,
+    })?;
+    let footprint = memory.footprint.as_ref().ok_or(no_figures)?;
+    let seconds = footprint.seconds.last().copied().unwrap_or(0.0);
+    if footprint.judgement.verdict != Verdict::Stable {
+        return Err(format!(
+            "memory {}",
+            footprint.judgement.evidence.as_deref().unwrap_or("moved")
+        ));
+    }
+    let hidden = match hiding_place(snapshot, memory) {
+        Some(why) if seconds < LONG_SECONDS => return Err(format!("memory is level, but {why}")),
+        Some(_) => memory.end.footprint_bytes() as f64,
+        None => 0.0,
+    };
+    let judgements = || all_sites(snapshot).map(|site| &site.judgement).filter(|it| !it.ignored);
+    let suspects = judgements().filter(|judgement| is_suspect(judgement)).count() as u64;
+    if suspects > 0 && hidden == 0.0 {
+        let sites = if suspects == 1 { "site is" } else { "sites are" };
+        return Err(format!(
+            "memory is level, but {} {sites} undecided; another {} may tell",
+            units::count(suspects),
+            units::seconds(snapshot.window.seconds)
+        ));
+    }
+    let of_sites = judgements().filter_map(|judgement| judgement.bytes_per_second_high);
+    let of_sites = of_sites.filter(|_| hidden == 0.0).fold(0.0, f64::max);
+    Ok(of_sites.max((hidden + resolution(memory, footprint)) / seconds))
+}
+
+/// The most that the footprint can gain and still be called level. That takes a quiet last
+/// quarter, in which a gain shows only once it passes the swings, and a page.
+fn resolution(memory: &Memory, footprint: &Footprint) -> f64 {
+    let series = &footprint.judgement.series;
+    let (mut high, mut swing) = (i64::MIN, 0);
+    for &bytes in series[series.len() / 4..].iter().flatten() {
+        high = high.max(bytes);
+        swing = high.abs_diff(bytes).max(swing);
+    }
+    MIN_GAIN.max(4.0 * swing.max(memory.huge_page_bytes.unwrap_or(0)) as f64)
+}
+
+fn is_suspect(judgement: &Judgement) -> bool {
+    let holds = judgement.net_bytes_high.or(judgement.net_bytes).is_some_and(|net| net > 0);
+    judgement.verdict == Verdict::Undecided
+        && (judgement.pattern == Some(Pattern::Released)
+            || holds && judgement.pattern != Some(Pattern::Drifting))
+}
+
+/// Why a leak could be filling free space unseen, and what would rule that out.
+fn hiding_place(snapshot: &Snapshot, memory: &Memory) -> Option<String> {
+    let wait = match snapshot.kind {
+        Kind::Trend => "an hour of snapshots would decide it",
+        _ => "an hour's trace would decide it",
+    };
+    let free = "a leak could be filling free space in the heap";
+    Some(match snapshot.view(ViewKind::Heap) {
+        _ if memory.runtime.is_some() => {
+            format!("a leak could be filling free space in the runtime's own heap; {wait}")
+        }
+        Some(View { exact: true, .. }) => return None,
+        Some(View { method: Method::EveryCall, .. }) => {
+            format!("some calls were missed, so {free}; {wait}")
+        }
+        Some(heap) => {
+            let cost = heap.cost.and_then(|cost| cost.every_call_overhead);
+            let exact = cost.map_or("so would --exact".into(), |cost| {
+                format!("tracing every call (--exact) would cost about {}", units::percent(cost))
+            });
+            let seen = units::percent(heap.coverage);
+            format!("{seen} of calls were seen, so {free}; {wait}, and {exact}")
+        }
+        None => format!("the heap was not traced, so {free}; {wait}"),
+    })
+}

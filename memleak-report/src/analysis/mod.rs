@@ -1,0 +1,30 @@
+//! From counters to levels, and from levels over time to a verdict. All of it is pure.
+
+mod assess;
+pub mod bounds;
+mod diff;
+pub mod estimate;
+mod footprint;
+mod history;
+mod level;
+mod matching;
+pub mod net;
+mod rank;
+mod reading;
+pub mod reconcile;
+mod rises;
+mod shape;
+#[cfg(test)]
+mod simulation;
+pub mod sizes;
+mod stats;
+pub mod trend;
+mod verdict;
+
+pub use assess::assess;
+pub use diff::diff;
+pub use footprint::FootprintHistory;
+pub use history::History;
+pub use level::{Estimate, Level, SiteKey};
+pub use rank::rank;
+pub use reading::Reading;

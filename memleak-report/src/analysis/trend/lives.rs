@@ -1,0 +1,151 @@
+//! Sorts snapshots into services, a service into the lives of its process, and a life into windows.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Origin;
+use super::digest::{Digest, Memory, Rows};
+use crate::analysis::matching::{self, Identity};
+use crate::model::{Module, Process, Restart, ViewKind, Window};
+
+/// One snapshot.
+pub(super) struct Entry {
+    pub origin: Origin,
+    run: u64,
+    pub window: Window,
+    pub memory: Option<Memory>,
+    pub views: [Option<EntryView>; ViewKind::COUNT],
+}
+
+pub(super) struct EntryView {
+    pub bytes: u64,
+    /// Its net bytes allow for the frees of older blocks, so what is in use at either end cancels.
+    pub balanced: bool,
+    /// It lists every site.
+    pub whole: bool,
+    pub rows: Rows,
+}
+
+/// The snapshots of one process, oldest first.
+pub(super) struct Life {
+    boot_id: String,
+    process: Option<Process>,
+    modules: Vec<Module>,
+    pub entries: Vec<Entry>,
+}
+
+/// The lives of one service on one host, each of which followed the one before.
+pub(super) struct Service {
+    pub lives: Vec<Life>,
+}
+
+#[derive(Default)]
+pub(super) struct Shelves {
+    /// By host and name.
+    lives: BTreeMap<(String, String), Vec<Life>>,
+    numbers: FxHashMap<Identity, usize>,
+    pub identities: Vec<Identity>,
+}
+
+impl Entry {
+    /// Whether it comes later in the same trace, and so counts from the same attach.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.run == earlier.run && self.window.start == earlier.window.start
+    }
+}
+
+impl Life {
+    fn start(&self) -> Timestamp {
+        self.entries.first().map(|entry| entry.window.start).unwrap_or_default()
+    }
+
+    fn end(&self) -> Timestamp {
+        self.entries.iter().map(|entry| entry.window.end()).max().unwrap_or_default()
+    }
+}
+
+impl Service {
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.lives.iter().flat_map(|life| &life.entries)
+    }
+
+    pub fn restarts(&self) -> Vec<Restart> {
+        let restart = |[before, after]: &[Life; 2]| Restart {
+            at: after.process.as_ref().map_or(after.start(), |process| process.started),
+            pid: after.process.as_ref().map(|process| process.pid),
+            rebuilt: matching::is_rebuilt(&before.modules, &after.modules),
+        };
+        self.lives.array_windows().map(restart).collect()
+    }
+}
+
+impl Shelves {
+    pub fn add(&mut self, origin: Origin, digest: Digest) {
+        let mut kinds = ViewKind::ALL.into_iter();
+        let views = digest.views().map(|view| {
+            let (kind, view) = kinds.next().zip(view)?;
+            let rows = view.sites.iter().map(|site| {
+                let number = *self.numbers.entry(site.identity()).or_insert_with(|| {
+                    self.identities.push(site.identity());
+                    self.identities.len() - 1
+                });
+                site.row(number, view.exact, digest.window.seconds)
+            });
+            Some(EntryView {
+                bytes: view.bytes,
+                balanced: kind == ViewKind::Heap && view.exact,
+                whole: view.sites_omitted == 0,
+                rows: Rows::pack(rows),
+            })
+        });
+        let Digest { run_id, host, boot_id, window, target, modules, memory, .. } = digest;
+        let entry = Entry { origin, run: xxh3_64(run_id.as_bytes()), window, memory, views };
+        let process = target.eldest().cloned();
+        let lives = self.lives.entry((host, target.name)).or_default();
+        let is_its_life = |life: &&mut Life| {
+            life.entries.last().is_some_and(|last| entry.continues(last))
+                || (life.boot_id == boot_id
+                    && life.process.as_ref().zip(process.as_ref()).is_none_or(|(a, b)| a.is(b)))
+        };
+        match lives.iter_mut().rev().find(is_its_life) {
+            Some(life) => life.entries.push(entry),
+            None => lives.push(Life { boot_id, process, modules, entries: vec![entry] }),
+        }
+    }
+
+    /// Takes out the services. Processes of one name that ran at the same time are two services.
+    pub fn services(&mut self) -> Vec<Service> {
+        let mut all = Vec::new();
+        for mut lives in std::mem::take(&mut self.lives).into_values() {
+            for life in &mut lives {
+                life.entries.sort_by_key(|e| (e.window.start, e.run, e.window.end(), e.origin));
+                life.entries.dedup_by(|a, b| a.continues(b) && a.window == b.window);
+            }
+            lives.sort_by_key(Life::start);
+            // With each goes the time from which another process could be its successor.
+            let mut services: Vec<(Timestamp, Service)> = Vec::new();
+            for life in lives {
+                let (start, end) = (life.start(), life.end());
+                // Start times are known to the second or so.
+                let born = life.process.as_ref().map_or(start, |process| process.started);
+                let born = born.checked_add(jiff::SignedDuration::from_secs(2)).unwrap_or(born);
+                let succeeds = |(last, before): &&mut (Timestamp, Service)| {
+                    let last_start = before.entries().next_back().map(|entry| entry.window.start);
+                    *last <= start && last_start <= Some(born)
+                };
+                match services.iter_mut().filter(succeeds).max_by_key(|(last, _)| *last) {
+                    Some((last, service)) => {
+                        *last = end;
+                        service.lives.push(life);
+                    }
+                    None => services.push((end, Service { lives: vec![life] })),
+                }
+            }
+            all.extend(services.into_iter().map(|(_, service)| service));
+        }
+        all
+    }
+}

@@ -1,0 +1,196 @@
+//! Many snapshots as one: what has kept growing, window after window.
+
+mod chart;
+mod digest;
+mod footprint;
+mod gains;
+mod judge;
+mod ledger;
+mod lives;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeMap;
+
+pub use digest::Digest;
+use gains::Sites;
+use jiff::Timestamp;
+use judge::Judge;
+use lives::{Service, Shelves};
+
+use super::matching::{self, Identity};
+use super::{rank, sizes};
+use crate::model::{
+    Comparison, Graft, Kind, Memory, Site, Snapshot, Verdict, View, ViewKind, Window,
+};
+use crate::units;
+
+/// Sites that the newest snapshot lacks are looked up in at most this many others.
+const LOOKUPS: usize = 32;
+
+/// Where a snapshot is, so that it can be read again in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub source: usize,
+    pub offset: usize,
+}
+
+/// Takes snapshots in any order.
+#[derive(Default)]
+pub struct Trend {
+    since: Option<Timestamp>,
+    shelves: Shelves,
+}
+
+impl Trend {
+    /// Snapshots that ended before `since` are left out.
+    pub fn since(since: Option<Timestamp>) -> Self {
+        Self { since, ..Self::default() }
+    }
+
+    pub fn add(&mut self, origin: Origin, digest: Digest) {
+        if self.since.is_none_or(|since| digest.window.end() >= since) {
+            self.shelves.add(origin, digest);
+        }
+    }
+
+    /// One report for each service. `load` reads a snapshot in full, or says why it cannot.
+    pub fn reports(mut self, mut load: impl FnMut(Origin) -> Option<Snapshot>) -> Vec<Snapshot> {
+        let services = self.shelves.services();
+        services.into_iter().filter_map(|service| self.report(service, &mut load)).collect()
+    }
+
+    fn report(
+        &self,
+        mut service: Service,
+        load: &mut impl FnMut(Origin) -> Option<Snapshot>,
+    ) -> Option<Snapshot> {
+        // The report is the newest snapshot, judged anew. One that turns out damaged is dropped.
+        let mut report = loop {
+            let entries = &mut service.lives.last_mut()?.entries;
+            match entries.last().map(|last| load(last.origin)) {
+                Some(Some(snapshot)) => break snapshot,
+                Some(None) => drop(entries.pop()),
+                None => drop(service.lives.pop()),
+            }
+        };
+        super::footprint::reconstruct(&mut report);
+        let start = service.entries().next()?.window.start;
+        let seconds = report.window.end().duration_since(start).as_millis() as f64 / 1e3;
+        report.window = Window { start, seconds };
+        let comparison = comparison(&service);
+        let own_notes = std::mem::replace(&mut report.notes, describe(&comparison, report.window));
+
+        for kind in ViewKind::ALL {
+            if let Some(view) = report.view_mut(kind).take() {
+                *report.view_mut(kind) = Some(self.view(&service, kind, view, &mut report, load));
+            }
+        }
+        report.notes.extend(own_notes.iter().map(|note| format!("In the newest snapshot: {note}")));
+        let first = service.lives.last()?.entries.first()?.memory;
+        report.memory = report.memory.map(|memory| Memory {
+            start: first.map_or(memory.start, |first| first.start),
+            end: memory.end,
+            limit: memory.limit,
+            huge_page_bytes: memory.huge_page_bytes,
+            footprint: Some(footprint::judge(&service, self.since, memory.footprint)),
+            runtime: memory.runtime,
+            ..Memory::default()
+        });
+        Some(Snapshot {
+            kind: Kind::Trend,
+            comparison: Some(comparison),
+            assessment: None,
+            ..report
+        })
+    }
+
+    fn view(
+        &self,
+        service: &Service,
+        kind: ViewKind,
+        mut view: View,
+        report: &mut Snapshot,
+        load: &mut impl FnMut(Origin) -> Option<Snapshot>,
+    ) -> View {
+        let sites = Sites::of(service, kind, &self.shelves.identities, self.since);
+        let judge = Judge::new(service, &sites);
+        let number =
+            |site: &Site| sites.numbers.get(&sites.matcher.of(Identity::of(site))).copied();
+        let mut listed = vec![false; sites.len()];
+        view.sites = matching::merge(std::mem::take(&mut view.sites), &sites.matcher);
+        for site in &mut view.sites {
+            let Some(number) = number(site) else { continue };
+            listed[number] = true;
+            site.judgement = judge.judge(number, Some(&site.judgement));
+            site.delta_bytes = None;
+        }
+
+        // A leak need not have fired in the newest window. Its stack is in an older snapshot.
+        let mut absent: BTreeMap<(bool, Origin), BTreeMap<usize, _>> = BTreeMap::new();
+        for number in (0..sites.len()).filter(|&number| !listed[number]) {
+            view.sites_omitted = view.sites_omitted.saturating_add(1);
+            let Some(origin) = judge.origin_of_gain(number) else { continue };
+            let judgement = judge.judge(number, None);
+            absent
+                .entry((judgement.verdict == Verdict::Growing, origin))
+                .or_default()
+                .insert(number, judgement);
+        }
+        for ((_, origin), mut wanted) in absent.into_iter().rev().take(LOOKUPS) {
+            let Some(older) = load(origin) else { continue };
+            let mut graft = Graft::from(&older);
+            for site in older.view(kind).iter().flat_map(|view| &view.sites) {
+                if let Some(judgement) = number(site).and_then(|number| wanted.remove(&number)) {
+                    let empty = graft.empty_site(site, &mut report.frames, &mut report.modules);
+                    view.sites.push(Site { judgement, sizes: site.sizes.clone(), ..empty });
+                    view.sites_omitted -= 1;
+                }
+            }
+        }
+
+        rank::rank(&mut view);
+        let leaders = view.sites.iter_mut().take(rank::SERIES);
+        let (wanted, leaders): (Vec<_>, Vec<_>) =
+            leaders.filter_map(|site| Some((number(site)?, site))).unzip();
+        let (timeline, series) = chart::chart(service, &sites, kind, report.window.start, &wanted);
+        for (site, series) in leaders.into_iter().zip(series) {
+            site.judgement.series = series;
+        }
+        view.timeline = Some(timeline);
+        view.sizes = sizes::over_trend(&view, &view.sites);
+        report.notes.extend(sites.matcher.notes(&view.sites, &report.frames));
+        view
+    }
+}
+
+fn comparison(service: &Service) -> Comparison {
+    let entries: Vec<_> = service.entries().collect();
+    let runs = entries.chunk_by(|a, b| b.continues(a));
+    let traced: f64 = runs.filter_map(|run| run.last()).map(|last| last.window.seconds).sum();
+    Comparison {
+        snapshots: entries.len() as u64,
+        traced_seconds: (traced * 1e3).round() / 1e3,
+        restarts: service.restarts(),
+        old_scale: None,
+    }
+}
+
+fn describe(comparison: &Comparison, window: Window) -> Vec<String> {
+    let mut notes = vec![format!(
+        "{} snapshot{} from {:.0} to {:.0}, with {} of tracing.",
+        units::count(comparison.snapshots),
+        if comparison.snapshots == 1 { "" } else { "s" },
+        window.start,
+        window.end(),
+        units::seconds(comparison.traced_seconds)
+    )];
+    notes.extend(comparison.restarts.last().map(|last| match comparison.restarts.len() {
+        1 => format!("The target {last}; growth is measured within each process."),
+        count => format!(
+            "The target had {} restarts, and last {last}; growth is measured within each process.",
+            units::count(count as u64)
+        ),
+    }));
+    notes
+}

@@ -1,0 +1,21 @@
+//! The record that tracing yields and that analysis and rendering read, and its format.
+
+mod assessment;
+mod cost;
+mod graft;
+mod holding;
+mod judgement;
+mod memory;
+pub mod read;
+mod sizes;
+mod snapshot;
+mod target;
+
+pub use assessment::*;
+pub use cost::*;
+pub use graft::Graft;
+pub use holding::*;
+pub use judgement::*;
+pub use memory::*;
+pub use sizes::*;
+pub use snapshot::*;

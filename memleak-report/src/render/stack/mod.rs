@@ -1,0 +1,156 @@
+//! Stacks as people read them: frames with names, and only the frames that tell something.
+
+mod label;
+mod plumbing;
+
+use std::cell::OnceCell;
+
+use plumbing::Role;
+
+use crate::model::{Frame, Site, Snapshot};
+use crate::names::short_name;
+use crate::units::printable;
+
+/// Stands in for the stack of allocations that were counted without one.
+pub const NO_STACK: &str = "[no stack recorded]";
+/// Stands in for the frames outside those that were recorded.
+pub const TRUNCATED: &str = "[truncated]";
+
+/// What stands in for the part of a site's stack that is missing, if any is.
+pub fn stand_in(site: &Site) -> Option<&'static str> {
+    if site.stack.is_empty() { Some(NO_STACK) } else { site.truncated.then_some(TRUNCATED) }
+}
+
+pub struct Stacks<'a> {
+    snapshot: &'a Snapshot,
+    /// By frame, worked out on first use.
+    roles: Vec<OnceCell<Role>>,
+    functions: Vec<OnceCell<String>>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let frames = snapshot.frames.len();
+        Self {
+            snapshot,
+            roles: vec![OnceCell::new(); frames],
+            functions: vec![OnceCell::new(); frames],
+        }
+    }
+
+    pub fn frame(&self, index: usize) -> &'a Frame {
+        &self.snapshot.frames[index]
+    }
+
+    /// The function's short name, or else the module and offset.
+    pub fn name(&self, index: usize) -> String {
+        match self.function(index) {
+            "" => self.address(index),
+            function => printable(function),
+        }
+    }
+
+    /// The short name; empty if there is none.
+    fn function(&self, index: usize) -> &str {
+        self.functions[index].get_or_init(|| {
+            let function = self.frame(index).function.as_deref().unwrap_or_default();
+            // A JIT's names are free text, and may have a file and a line in them.
+            match self.module(index).as_deref() {
+                Some("[jit]") => function.into(),
+                _ => short_name(function),
+            }
+        })
+    }
+
+    fn address(&self, index: usize) -> String {
+        let offset = self.frame(index).offset;
+        self.module(index).map_or_else(|| offset.to_string(), |module| format!("{module}+{offset}"))
+    }
+
+    /// The module's file name, without its directory.
+    pub fn module(&self, index: usize) -> Option<String> {
+        let path = &self.snapshot.modules.get(self.frame(index).module?)?.path;
+        Some(printable(path.rsplit('/').next()?))
+    }
+
+    /// What follows a frame's name: "src/session.c:31 [api+0x1a2b]". The offset tells apart calls
+    /// that have no line, or share one.
+    pub fn place(&self, index: usize) -> String {
+        let frame = self.frame(index);
+        let source =
+            frame.file.as_deref().map(without_compiler_hash).map(printable).map(|file| match frame
+                .line
+            {
+                Some(line) => format!("{file}:{line}"),
+                None => file,
+            });
+        let module = self.module(index).filter(|_| frame.function.is_some() && !frame.inlined);
+        let parts = [
+            source,
+            module.map(|module| format!("[{}+{}]", module.trim_matches(['[', ']']), frame.offset)),
+            frame.inlined.then(|| "(inlined)".into()),
+            frame.guessed.then(|| "(guessed)".into()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// A site's stack from the library call that the program made, out to its `main` or its
+    /// thread's function. A stack with none of the program's frames loses only the allocator's.
+    /// Where a library calls back into the program, its frames are folded into the outermost.
+    pub fn telling(&self, site: &Site) -> Vec<usize> {
+        let stack = self.without_ends(site);
+        let is_program = |&index: &usize| self.role(index) == Role::Program;
+        if !stack.iter().any(is_program) {
+            return stack.to_vec();
+        }
+        let runs = stack.chunk_by(|inner, outer| !is_program(inner) && !is_program(outer));
+        runs.filter_map(|run| run.last().copied()).collect()
+    }
+
+    fn without_ends<'s>(&self, site: &'s Site) -> &'s [usize] {
+        let is = |role| move |index: &usize| self.role(*index) == role;
+        let stack = &site.stack[..];
+        let entry = stack.iter().position(is(Role::Entry));
+        let started = &stack[..entry.unwrap_or(stack.len())];
+        let allocator = stack.iter().copied().take_while(is(Role::Allocator)).count();
+        let Some(first) = started.iter().position(is(Role::Program)) else {
+            return if allocator < started.len() { &started[allocator..] } else { stack };
+        };
+        let last = match entry {
+            None if site.truncated => stack.len() - 1,
+            _ => started.iter().rposition(is(Role::Program)).unwrap_or(first),
+        };
+        &stack[first.saturating_sub(1).max(allocator)..=last]
+    }
+
+    /// The telling frames from the program's innermost; or, if that has no name, from the nearest
+    /// caller in its module that has one.
+    pub fn own(&self, site: &Site) -> Vec<usize> {
+        let stack = self.telling(site);
+        let first = stack.iter().position(|&index| self.role(index) == Role::Program);
+        let stack = &stack[first.unwrap_or(0)..];
+        let frames = stack.iter().map(|&index| self.frame(index));
+        let mut near =
+            frames.take_while(|frame| frame.module == self.frame(stack[0]).module).take(4);
+        stack[near.position(|frame| frame.function.is_some()).unwrap_or(0)..].to_vec()
+    }
+
+    fn role(&self, index: usize) -> Role {
+        *self.roles[index].get_or_init(|| {
+            let module = self.module(index).unwrap_or_default();
+            Role::of(self.frame(index), self.function(index), &module)
+        })
+    }
+
+    /// The one frame that best stands for a site.
+    pub fn headline(&self, site: &Site) -> String {
+        self.own(site).first().map_or(NO_STACK.into(), |&index| self.name(index))
+    }
+}
+
+/// Rust's standard library is under `/rustc/COMMIT/`, which exists nowhere.
+fn without_compiler_hash(file: &str) -> &str {
+    file.strip_prefix("/rustc/")
+        .and_then(|rest| rest.split_once('/'))
+        .map_or(file, |(_, rest)| rest)
+}
