@@ -74,6 +74,14 @@ pub trait Visitor {
     fn unread(&mut self, range: Range<u64>);
 }
 
+/// For a walk whose only purpose is what the walker learns from it.
+impl Visitor for () {
+    fn owned(&mut self, _: Range<u64>) {}
+    fn block(&mut self, _: Block<'_>) {}
+    fn free(&mut self, _: Range<u64>) {}
+    fn unread(&mut self, _: Range<u64>) {}
+}
+
 /// A visitor that adds up sizes, resident or not, as an allocator's own statistics do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {

@@ -214,6 +214,10 @@ impl Memory for LiveMemory {
         files.collect()
     }
 
+    fn reopen(&self) -> Option<Box<dyn Memory>> {
+        Some(Box::new(Self::open(self.pid).ok()?))
+    }
+
     fn is_alive(&self) -> bool {
         self.pagemap.read_at(&mut [0; 8], 0).is_ok_and(|length| length > 0)
     }

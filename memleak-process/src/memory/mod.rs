@@ -3,6 +3,8 @@
 pub mod core_file;
 mod fake;
 mod live;
+mod ranges;
+mod residency;
 mod smaps;
 mod window;
 
@@ -11,6 +13,8 @@ use std::path::PathBuf;
 
 pub use fake::FakeMemory;
 pub use live::LiveMemory;
+pub(crate) use ranges::{RangeSet, RangeSetBuilder};
+pub(crate) use residency::Residency;
 pub use window::Window;
 use zerocopy::IntoBytes;
 
@@ -104,6 +108,11 @@ pub trait Memory {
 
     fn shared_files(&self) -> Vec<SharedFile> {
         Vec::new()
+    }
+
+    /// The same process with the regions and threads that it has now, if it is one that changes.
+    fn reopen(&self) -> Option<Box<dyn Memory>> {
+        None
     }
 
     /// False once a live process has exited or called exec. All its memory then reads as zeros.

@@ -42,7 +42,7 @@ impl Target {
 
     /// Sends a command, and returns the numbers in the answer.
     pub fn ask(&mut self, command: &str) -> Vec<u64> {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{command}").unwrap();
+        self.child.stdin.as_ref().unwrap().write_all(format!("{command}\n").as_bytes()).unwrap();
         self.line().split_whitespace().filter_map(|word| word.parse().ok()).collect()
     }
 
