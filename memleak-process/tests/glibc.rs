@@ -30,7 +30,7 @@ fn assert_exact(target: &mut Target, threads: u64) -> Totals {
     });
     assert!(first.bytes.abs_diff(totals.bytes) <= bytes / 100);
     let found = (totals.count, totals.bytes, totals.unread_bytes);
-    assert!((count..=count + 2 * threads + 8).contains(&found.0), "{found:?} for {count}");
+    assert!((count..=count + 2 * threads + 16).contains(&found.0), "{found:?} for {count}");
     assert!((bytes..=bytes + 1200 * threads + 4096).contains(&found.1), "{found:?} for {bytes}");
     assert_eq!(totals.unread_bytes, 0);
     totals

@@ -6,6 +6,7 @@ mod glibc;
 mod jemalloc;
 mod mimalloc;
 mod musl;
+mod segregated;
 mod tcmalloc;
 mod walker;
 

@@ -14,6 +14,8 @@ const MAX_CHANGING_BINS: usize = 4;
 const MAX_THREAD_CACHES: usize = 1 << 16;
 /// How many pages may have cached chunks: 10 MB of bitmaps.
 const MAX_PAGES: usize = 200_000;
+/// So many pages may be read for the fast bins of a heap of any size.
+const MIN_READS: u64 = 1 << 14;
 /// A list that gets this far is being read the right way.
 const CONVINCING_LENGTH: usize = 16;
 /// Above this address, a masked link looks like nothing that a program would store.
@@ -35,10 +37,10 @@ static LAYOUTS: [Layout; 3] = [
     Layout { chunk_size: 0x300, bins: 76, count_bytes: 2, counts_down: true },
 ];
 
-/// A chunk is larger than was asked for if the rest would have been too small to be a chunk.
+/// A chunk is larger than was asked for if glibc did not split off the rest.
 #[inline]
 fn layout(chunk_size: u64) -> Option<&'static Layout> {
-    LAYOUTS.iter().find(|layout| chunk_size.wrapping_sub(layout.chunk_size) < MIN_CHUNK)
+    LAYOUTS.iter().find(|layout| chunk_size.wrapping_sub(layout.chunk_size) < 0x40)
 }
 
 #[inline]
@@ -93,7 +95,7 @@ impl<'a> Caches<'a> {
             threads: FxHashSet::default(),
         };
         // Following the lists should cost no more than reading the heap.
-        let reserve = caches.reads_left.saturating_sub(4096 + resident / PAGE / 4);
+        let reserve = caches.reads_left.saturating_sub(MIN_READS + resident / PAGE / 4);
         for &(head, size) in &arenas.fastbins {
             caches.add_fastbin(head, size, reserve);
         }
@@ -112,11 +114,11 @@ impl<'a> Caches<'a> {
         self.recent.1[bit as usize / 64] >> (bit % 64) & 1 != 0
             || self.unfinished >> (size / HEADER).min(63) & 1 != 0
                 && chunk >= MIN_TELLING_ADDRESS
-                && self.is_place(unmask(link, chunk))
+                && (unmask(link, chunk) == 0 || self.is_place(unmask(link, chunk)))
     }
 
     pub fn add_thread_cache_at(&mut self, address: u64) {
-        let words = self.memory.words::<{ 0x320 / WORD as usize }>(address - WORD);
+        let words = self.memory.words::<{ 0x340 / WORD as usize }>(address - WORD);
         let size = words[0] & !FLAGS;
         if may_be_thread_cache(size) {
             self.add_thread_cache(address, &words[1..(size / WORD) as usize]);
