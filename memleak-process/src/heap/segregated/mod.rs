@@ -58,14 +58,22 @@ impl<'a> FreeLists<'a> {
         Self { window: Window::new(memory, PAGE as usize), links_left: 1 << 20 }
     }
 
-    pub fn follow(&mut self, mut block: u64, max_length: usize, mut visit: impl FnMut(u64)) {
+    /// `visit` says whether to go on.
+    pub fn follow(
+        &mut self,
+        mut block: u64,
+        max_length: usize,
+        mut visit: impl FnMut(u64) -> bool,
+    ) {
         self.window.forget();
         for _ in 0..max_length {
             if block < PAGE || !block.is_multiple_of(WORD) || self.links_left == 0 {
                 return;
             }
             self.links_left -= 1;
-            visit(block);
+            if !visit(block) {
+                return;
+            }
             // The whole page, because the next block is as often below this one as above it.
             let page = self.window.words(block & !(PAGE - 1), (PAGE / WORD) as usize);
             block = page[(block % PAGE / WORD) as usize];

@@ -1,1 +1,0 @@
-//! The memory of a process, from its core file.
