@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "handshake.h"
 
@@ -13,7 +14,11 @@
 extern int mallctl(const char *, void *, size_t *, void *, size_t) __attribute__((weak));
 extern int MallocExtension_GetNumericProperty(const char *, size_t *) __attribute__((weak));
 
-enum { MAX_BLOCKS = 1 << 25, THREADS = 8, CHURNED_PER_THREAD = 4000 };
+#ifndef MAX_BLOCKS
+#define MAX_BLOCKS (1 << 20)
+#endif
+
+enum { THREADS = 8, CHURNED_PER_THREAD = 4000 };
 
 // Outside the heap, so that the heap holds only what the commands put there.
 static void **blocks;
@@ -143,6 +148,10 @@ int main(void) {
         } else if (is(&c, "live")) result = live_bytes;
         else if (is(&c, "last")) result = (long)blocks[block_count - 1];
         else if (is(&c, "statistic")) result = statistic();
-        else unknown(&c);
+        else if (is(&c, "dump")) {
+            struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+            require(!setrlimit(RLIMIT_CORE, &limit));
+            abort();
+        } else unknown(&c);
     }
 }

@@ -4,10 +4,7 @@ use memleak_process::heap::{Totals, walkers};
 use memleak_process::memory::LiveMemory;
 use memleak_tests::{Program, Target};
 
-use crate::allocator::{Allocator, assert_within};
-
-/// What the program fills its blocks with.
-const FILL: u64 = 0x5a5a_5a5a_5a5a_5a5a;
+use crate::allocator::{Allocator, FILL, assert_within};
 
 fn recognised(target: &Target) -> Vec<&'static str> {
     let memory = LiveMemory::open(target.pid()).unwrap();
@@ -15,7 +12,7 @@ fn recognised(target: &Target) -> Vec<&'static str> {
     found.filter(|&name| name != "glibc").collect()
 }
 
-fn agrees_when_quiet(allocator: Allocator) {
+pub fn agrees_when_quiet(allocator: Allocator) {
     let mut target = allocator.start();
     for command in ["mix 60000", "plant 3 3000000", "thin 3", "mix 20000", "thin 7"] {
         target.ask(command);
@@ -36,7 +33,7 @@ fn agrees_when_quiet(allocator: Allocator) {
     assert_eq!(recognised(&target), [allocator.heap]);
 }
 
-fn counts_planted_blocks_exactly(allocator: Allocator) {
+pub fn counts_planted_blocks_exactly(allocator: Allocator) {
     let mut target = allocator.start();
     // A thread's start allocates, so the one that frees is not the first.
     target.ask("mix-in-ended-thread 0");
@@ -63,48 +60,15 @@ fn counts_planted_blocks_exactly(allocator: Allocator) {
     }
 }
 
-fn agrees_while_threads_churn(allocator: Allocator) {
+pub fn agrees_while_threads_churn(allocator: Allocator) {
     let mut target = allocator.start();
-    for command in ["mix 200000", "thin 5", "churn"] {
+    for command in ["mix 200000", "plant 200000 200", "thin 5", "churn"] {
         target.ask(command);
     }
     for _ in 0..3 {
         let totals = Totals::of(allocator.heap, &LiveMemory::open(target.pid()).unwrap()).unwrap();
         assert_within(3.0, "churning", totals.bytes, target.ask("live"));
     }
-}
-
-macro_rules! allocators {
-    ($($name:ident: $heap:literal, $link:literal;)*) => {$(
-        mod $name {
-            const ALLOCATOR: super::Allocator = super::Allocator { heap: $heap, link: $link };
-
-            #[test]
-            fn agrees_when_quiet() {
-                super::agrees_when_quiet(ALLOCATOR);
-            }
-
-            #[test]
-            fn counts_planted_blocks_exactly() {
-                super::counts_planted_blocks_exactly(ALLOCATOR);
-            }
-
-            #[test]
-            fn agrees_while_threads_churn() {
-                super::agrees_while_threads_churn(ALLOCATOR);
-            }
-        }
-    )*};
-}
-
-allocators! {
-    jemalloc: "jemalloc", "-ljemalloc";
-    static_jemalloc: "jemalloc", "-static -ljemalloc -lm";
-    tcmalloc: "tcmalloc", "-ltcmalloc";
-    static_tcmalloc: "tcmalloc", "-l:libtcmalloc_minimal.a -lstdc++ -lm";
-    mimalloc: "mimalloc", "-lmimalloc";
-    musl: "musl", "";
-    static_musl: "musl", "-static";
 }
 
 #[test]

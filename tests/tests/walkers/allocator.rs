@@ -8,12 +8,24 @@ use memleak_process::heap::{Block, Totals, Visitor, walkers};
 use memleak_process::memory::{LiveMemory, Memory};
 use memleak_tests::{Program, Target};
 
+/// What the program fills its blocks with.
+pub const FILL: u64 = 0x5a5a_5a5a_5a5a_5a5a;
+
 #[derive(Clone, Copy)]
 pub struct Allocator {
     pub heap: &'static str,
     /// What the linker is given, unless the variable `MEMLEAK_LINK_<HEAP>` says otherwise.
     pub link: &'static str,
 }
+
+pub const JEMALLOC: Allocator = Allocator { heap: "jemalloc", link: "-ljemalloc" };
+pub const STATIC_JEMALLOC: Allocator = Allocator { link: "-static -ljemalloc -lm", ..JEMALLOC };
+pub const TCMALLOC: Allocator = Allocator { heap: "tcmalloc", link: "-ltcmalloc" };
+pub const STATIC_TCMALLOC: Allocator =
+    Allocator { link: "-l:libtcmalloc_minimal.a -lstdc++ -lm", ..TCMALLOC };
+pub const MIMALLOC: Allocator = Allocator { heap: "mimalloc", link: "-lmimalloc" };
+pub const MUSL: Allocator = Allocator { heap: "musl", link: "" };
+pub const STATIC_MUSL: Allocator = Allocator { link: "-static", ..MUSL };
 
 impl Allocator {
     pub fn start(self) -> Target {

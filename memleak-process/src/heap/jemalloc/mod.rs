@@ -2,8 +2,6 @@
 
 mod base;
 mod extent;
-#[cfg(test)]
-mod tests;
 mod thread_cache;
 
 use self::base::Base;
@@ -39,7 +37,8 @@ impl Walker for Jemalloc {
     fn walk(&mut self, memory: &dyn Memory, visitor: &mut dyn Visitor) {
         let mut reader = Reader {
             window: Window::new(memory, WINDOW),
-            slab: Slab::default(),
+            // A slot has a bit in its slab's record, and need not have been touched.
+            slab: Slab::new(memory, 0.125),
             cached: self.caches.blocks(memory, &self.bases),
             sizes: 0,
             padded: false,

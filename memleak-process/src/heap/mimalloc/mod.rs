@@ -1,10 +1,10 @@
 //! The heap of mimalloc 2 and 3. See `docs/allocator-layouts.md`.
 
+mod arena;
 mod page;
 mod page_map;
+mod record;
 mod segment;
-#[cfg(test)]
-mod tests;
 
 use self::page_map::PageMap;
 use super::{Visitor, Walker};

@@ -47,7 +47,7 @@ pub struct PageReader<'a> {
 
 impl<'a> PageReader<'a> {
     pub fn new(memory: &'a dyn Memory) -> Self {
-        Self { window: Window::new(memory, WINDOW), slab: Slab::default() }
+        Self { window: Window::new(memory, WINDOW), slab: Slab::new(memory, WORD as f64) }
     }
 
     /// `page` has an [`end`](Page::end), and its slices reach to `end`. `freed` are further free slots.

@@ -2,8 +2,6 @@
 //! `docs/allocator-layouts.md`.
 
 mod group;
-#[cfg(test)]
-mod tests;
 
 use self::group::{Group, RECORD_WORDS};
 use super::segregated::{Owned, end_of_run, globals, is_anonymous, resident_pages};

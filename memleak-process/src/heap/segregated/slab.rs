@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::heap::{Block, Visitor};
-use crate::memory::{MAX_ADDRESS, WORD, Window};
+use crate::memory::{MAX_ADDRESS, Memory, WORD, Window};
 
 /// The size of a window that holds any slab of small slots.
 pub const WINDOW: usize = 512 << 10;
@@ -11,16 +11,27 @@ pub const WINDOW: usize = 512 << 10;
 const MIN_LARGE_SLOT: u64 = 16 << 10;
 
 /// One value serves for slab after slab, to keep its bitmap's memory.
-#[derive(Default)]
 pub struct Slab {
     start: u64,
     slot_size: u64,
     slots: usize,
     /// A bit for each slot.
     free: Vec<u64>,
+    /// For all slabs together: a few false records could claim billions.
+    slots_left: u64,
 }
 
 impl Slab {
+    /// `bytes_per_slot` is the least that the allocator writes for a slot, in the slot or elsewhere.
+    pub fn new(memory: &dyn Memory, bytes_per_slot: f64) -> Self {
+        /// For what a live process allocates during the walk.
+        const SPARE_SLOTS: u64 = 1 << 24;
+        let written: u64 =
+            memory.regions().iter().map(|r| r.resident_bytes + r.missing_bytes).sum();
+        let slots_left = SPARE_SLOTS + (written as f64 / bytes_per_slot) as u64;
+        Self { start: 0, slot_size: WORD, slots: 0, free: Vec::new(), slots_left }
+    }
+
     /// Starts on a slab with no free slot, and moves `window` there. The caller has checked that
     /// the slab is mapped and that `slot_size` is not zero.
     pub fn load(
@@ -32,6 +43,10 @@ impl Slab {
         ahead: u64,
     ) {
         (self.start, self.slot_size, self.slots) = (start, slot_size, slots.into());
+        self.slots_left = self.slots_left.saturating_sub(slots.into());
+        if self.slots_left == 0 {
+            self.slots = 0;
+        }
         self.free.clear();
         self.free.resize(self.slots.div_ceil(64), 0);
         let bytes = self.range().end - start;
@@ -93,6 +108,9 @@ impl Slab {
     /// Reports the blocks and the runs of free slots. What lies between the last slot and `end` is
     /// free too.
     pub fn visit(&self, window: &mut Window, end: u64, visitor: &mut dyn Visitor) {
+        if self.slots_left == 0 {
+            return visitor.unread(self.start..end);
+        }
         let mut free_from = self.start;
         for (index, free) in self.free.iter().enumerate() {
             let mut used = !free & u64::MAX >> (64 * (index + 1)).saturating_sub(self.slots);

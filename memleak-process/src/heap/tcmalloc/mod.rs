@@ -2,8 +2,6 @@
 
 mod caches;
 mod page_map;
-#[cfg(test)]
-mod tests;
 
 use rustc_hash::FxHashSet;
 
@@ -11,7 +9,7 @@ use self::caches::Caches;
 use self::page_map::{PageMap, Span};
 use super::segregated::{Owned, Slab, WINDOW, is_anonymous, pointers_near, within};
 use super::{Block, Visitor, Walker};
-use crate::memory::{MAX_ADDRESS, Memory, PAGE, Window};
+use crate::memory::{MAX_ADDRESS, Memory, PAGE, WORD, Window};
 
 /// For a heap of 180 GB.
 const MAX_RECORD_PAGES: usize = 1 << 18;
@@ -47,7 +45,7 @@ impl Walker for Tcmalloc {
         let Some((caches, map)) = &self.found else { return };
         let cached = caches.blocks(memory, visitor);
         let mut window = Window::new(memory, WINDOW);
-        let (mut slab, mut owned) = (Slab::default(), Owned::default());
+        let (mut slab, mut owned) = (Slab::new(memory, WORD as f64), Owned::default());
         let mut record_pages = FxHashSet::default();
         let leaves = map.spans(memory, |record, span: Span, range| {
             let bytes = range.end - range.start;

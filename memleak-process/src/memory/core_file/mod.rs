@@ -4,8 +4,6 @@ mod files;
 mod header;
 mod notes;
 mod regions;
-#[cfg(test)]
-mod tests;
 mod written;
 
 use std::fmt;
