@@ -29,6 +29,7 @@ pub const PACKAGES: &[&str] = &[
     "libmimalloc-dev",
     "libtbbmalloc2",
     "libtcmalloc-minimal4",
+    "memcached",
     "mount",
     "musl-tools",
     "nginx",
