@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use super::matching::{self, Identity, Match, Matcher};
 use super::{footprint, sizes};
 use crate::model::{
-    Comparison, Graft, Judgement, Kind, Pattern, Restart, Site, Snapshot, Verdict, ViewKind,
+    Comparison, ComparisonDiagnostic as Note, Graft, Judgement, Kind, Pattern, Restart, Site,
+    Snapshot, Verdict, ViewKind,
 };
 use crate::units;
 
@@ -40,10 +41,7 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
             (Some(old_view), Some(view)) => (old_view, view),
             (None, None) => continue,
             _ => {
-                notes.push(format!(
-                    "Only one of the two has the {} view; it is left out.",
-                    kind.name()
-                ));
+                notes.push(Note::ViewInOnlyOne(kind));
                 continue;
             }
         };
@@ -81,21 +79,16 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         view.sizes = sizes::between(old_view, &view, between, one_trace);
         notes.extend(matcher.notes(&view.sites, &new.frames));
         if old_view.sites_omitted > 0 || view.sites_omitted > 0 {
-            notes.push(
-                "A snapshot saved with -T lacks some sites, and those count as empty.".into(),
-            );
+            notes.push(Note::SitesOmitted);
         }
         *new.view_mut(kind) = Some(view);
     }
 
-    notes.append(&mut new.notes);
-    notes.extend(
-        old.notes
-            .iter()
-            .filter(|note| !notes.contains(note))
-            .map(|n| format!("OLD: {n}"))
-            .collect::<Vec<_>>(),
-    );
+    let own_notes = std::mem::take(&mut new.notes);
+    let only_old = Vec::from_iter(old.notes.iter().filter(|it| !own_notes.contains(it)).cloned());
+    new.add_notes(notes);
+    new.notes.extend(own_notes);
+    new.add_notes(only_old.into_iter().map(Note::OfOld));
     let traced_seconds = if one_trace {
         new.window.seconds.max(old.window.seconds)
     } else {
@@ -107,7 +100,7 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         restarts: Vec::from_iter(restart),
         old_scale: Some(scale),
     };
-    Ok(Snapshot { kind: Kind::Diff, comparison: Some(comparison), notes, assessment: None, ..new })
+    Ok(Snapshot { kind: Kind::Diff, comparison: Some(comparison), assessment: None, ..new })
 }
 
 /// Sets the site's deltas, and returns the change in its net bytes.
@@ -162,25 +155,13 @@ fn restart(old: &Snapshot, new: &Snapshot) -> Option<Restart> {
     })
 }
 
-fn describe(old: &Snapshot, new: &Snapshot, scale: f64, restart: Option<&Restart>) -> Vec<String> {
-    let side = |snapshot: &Snapshot| {
-        format!(
-            "{} on {}, {} to {:.0}",
-            snapshot.target.name,
-            snapshot.host,
-            units::seconds(snapshot.window.seconds),
-            snapshot.window.end()
-        )
-    };
-    let mut notes = vec![format!("OLD is {}; NEW is {}.", side(old), side(new))];
-    if (scale - 1.0).abs() > 0.02 {
-        notes.push(format!(
-            "The windows differ in length, so what accumulates in OLD is scaled by {scale:.2}."
-        ));
-    }
-    if old.host == new.host && old.window.end() > new.window.end() {
-        notes.push("OLD is the later of the two.".into());
-    }
-    notes.extend(restart.map(|restart| format!("The target {restart}.")));
-    notes
+fn describe(old: &Snapshot, new: &Snapshot, scale: f64, restart: Option<&Restart>) -> Vec<Note> {
+    let is_later = old.host == new.host && old.window.end() > new.window.end();
+    let notes = [
+        Some(Note::Sides { old: old.into(), new: new.into() }),
+        ((scale - 1.0).abs() > 0.02).then_some(Note::Scaled(scale)),
+        is_later.then_some(Note::OldIsLater),
+        restart.copied().map(Note::Restarted),
+    ];
+    notes.into_iter().flatten().collect()
 }

@@ -6,9 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Backing, Frame, Module, Site, SiteHash};
+use crate::model::{Backing, ComparisonDiagnostic, Frame, Module, Site, SiteHash};
 use crate::names::short_name;
-use crate::units;
 
 /// All that is known of who a site is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,33 +70,23 @@ impl Matcher {
     }
 
     /// Tells how `sites`, one for each match, were matched, if not all by id.
-    pub fn notes(&self, sites: &[Site], frames: &[Frame]) -> Vec<String> {
+    pub fn notes(&self, sites: &[Site], frames: &[Frame]) -> Vec<ComparisonDiagnostic> {
         let by_name = sites.iter().filter_map(|site| {
             let family = self.families.get(&(site.key, site.backing))?;
             family.renamed.then_some((site, family.crowded))
         });
         let (ambiguous, plain): (Vec<_>, Vec<_>) = by_name.partition(|&(_, crowded)| crowded);
-        let mut notes = Vec::new();
-        if !plain.is_empty() {
-            let count = units::count(plain.len() as u64);
-            notes.push(format!("Sites matched by name across different builds: {count}."));
-        }
-        if !ambiguous.is_empty() {
-            let name = |&(site, _): &(&Site, bool)| {
-                let function = site.stack.iter().find_map(|&frame| frames[frame].function.as_ref());
-                function.map_or(site.id.to_string(), |name| {
-                    format!("{} in {}", site.id, short_name(name))
-                })
-            };
-            let mut names: Vec<_> = ambiguous.iter().take(3).map(name).collect();
-            names.extend((ambiguous.len() > 3).then(|| format!("{} more", ambiguous.len() - 3)));
-            notes.push(format!(
-                "The match across builds is ambiguous where several calls have the same function \
-                 names, so these are each the sum of such calls: {}.",
-                names.join(", ")
-            ));
-        }
-        notes
+        let name = |&(site, _): &(&Site, bool)| {
+            let function = site.stack.iter().find_map(|&frame| frames[frame].function.as_ref());
+            function
+                .map_or(site.id.to_string(), |name| format!("{} in {}", site.id, short_name(name)))
+        };
+        let matched =
+            (!plain.is_empty()).then_some(ComparisonDiagnostic::MatchedByName(plain.len()));
+        let names: Vec<_> = ambiguous.iter().map(name).collect();
+        let ambiguous =
+            (!names.is_empty()).then_some(ComparisonDiagnostic::AmbiguousMatches(names));
+        matched.into_iter().chain(ambiguous).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod assessment;
 mod cost;
+mod diagnostics;
 mod graft;
 mod holding;
 mod judgement;
@@ -13,6 +14,7 @@ mod target;
 
 pub use assessment::*;
 pub use cost::*;
+pub use diagnostics::*;
 pub use graft::Graft;
 pub use holding::*;
 pub use judgement::*;

@@ -182,7 +182,7 @@ fn best_layout(window: &mut Window, segments: &[Segment]) -> Layout {
                 *score += match slices {
                     Slices::Page { page, .. } => {
                         let fills =
-                            (range.end - page.start) / page.slot_size == page.reserved.into();
+                            (range.end - page.start) / page.slot_size == u64::from(page.reserved);
                         i64::from(fills) + page.lists_that_fit() as i64
                     }
                     Slices::Free => 0,

@@ -21,9 +21,9 @@ use lives::{Service, Shelves};
 use super::matching::{self, Identity};
 use super::{rank, sizes};
 use crate::model::{
-    Comparison, Graft, Kind, Memory, Site, Snapshot, Verdict, View, ViewKind, Window,
+    Comparison, ComparisonDiagnostic as Note, Graft, Kind, Memory, Site, Snapshot, Verdict, View,
+    ViewKind, Window,
 };
-use crate::units;
 
 /// Sites that the newest snapshot lacks are looked up in at most this many others.
 const LOOKUPS: usize = 32;
@@ -79,14 +79,15 @@ impl Trend {
         let seconds = report.window.end().duration_since(start).as_millis() as f64 / 1e3;
         report.window = Window { start, seconds };
         let comparison = comparison(&service);
-        let own_notes = std::mem::replace(&mut report.notes, describe(&comparison, report.window));
+        let own_notes = std::mem::take(&mut report.notes);
+        report.add_notes(describe(&comparison, report.window));
 
         for kind in ViewKind::ALL {
             if let Some(view) = report.view_mut(kind).take() {
                 *report.view_mut(kind) = Some(self.view(&service, kind, view, &mut report, load));
             }
         }
-        report.notes.extend(own_notes.iter().map(|note| format!("In the newest snapshot: {note}")));
+        report.add_notes(own_notes.into_iter().map(Note::OfNewest));
         let first = service.lives.last()?.entries.first()?.memory;
         report.memory = report.memory.map(|memory| Memory {
             start: first.map_or(memory.start, |first| first.start),
@@ -159,7 +160,7 @@ impl Trend {
         }
         view.timeline = Some(timeline);
         view.sizes = sizes::over_trend(&view, &view.sites);
-        report.notes.extend(sites.matcher.notes(&view.sites, &report.frames));
+        report.add_notes(sites.matcher.notes(&view.sites, &report.frames));
         view
     }
 }
@@ -176,21 +177,8 @@ fn comparison(service: &Service) -> Comparison {
     }
 }
 
-fn describe(comparison: &Comparison, window: Window) -> Vec<String> {
-    let mut notes = vec![format!(
-        "{} snapshot{} from {:.0} to {:.0}, with {} of tracing.",
-        units::count(comparison.snapshots),
-        if comparison.snapshots == 1 { "" } else { "s" },
-        window.start,
-        window.end(),
-        units::seconds(comparison.traced_seconds)
-    )];
-    notes.extend(comparison.restarts.last().map(|last| match comparison.restarts.len() {
-        1 => format!("The target {last}; growth is measured within each process."),
-        count => format!(
-            "The target had {} restarts, and last {last}; growth is measured within each process.",
-            units::count(count as u64)
-        ),
-    }));
-    notes
+fn describe(comparison: &Comparison, window: Window) -> impl Iterator<Item = Note> + use<> {
+    let &Comparison { snapshots, traced_seconds, ref restarts, .. } = comparison;
+    let restarts = restarts.last().map(|&last| Note::Restarts { count: restarts.len(), last });
+    [Note::Inputs { snapshots, window, traced_seconds }].into_iter().chain(restarts)
 }

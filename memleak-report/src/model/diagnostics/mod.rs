@@ -1,0 +1,27 @@
+//! What a reader must know before believing a report. The code that notices something hands on a
+//! value of one of these types, and only here does it become a sentence.
+
+mod comparison;
+mod files;
+mod trace;
+
+use std::fmt::Display;
+
+pub use comparison::ComparisonDiagnostic;
+pub use files::FileDiagnostic;
+pub use trace::TraceDiagnostic;
+
+use super::Snapshot;
+
+/// Displays as the sentence of a note.
+pub trait Diagnostic: Display {}
+
+impl Diagnostic for ComparisonDiagnostic {}
+impl Diagnostic for FileDiagnostic {}
+impl Diagnostic for TraceDiagnostic {}
+
+impl Snapshot {
+    pub fn add_notes(&mut self, diagnostics: impl IntoIterator<Item = impl Diagnostic>) {
+        self.notes.extend(diagnostics.into_iter().map(|diagnostic| diagnostic.to_string()));
+    }
+}
