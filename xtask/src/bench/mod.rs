@@ -6,6 +6,7 @@
 mod attach;
 mod endurance;
 mod excess;
+mod field;
 mod finding;
 mod load;
 mod pairs;
@@ -47,6 +48,7 @@ const TOPICS: &[Topic] = &[
     ("regions", regions::run),
     ("paced", finding::paced),
     ("flat-out", finding::flat_out),
+    ("field", field::run),
     ("sampling", sampling::run),
     ("endurance", endurance::run),
     ("scan", scan::run),
@@ -64,11 +66,14 @@ pub struct Args {
     full: bool,
     #[command(flatten)]
     product: Product,
+    #[command(flatten)]
+    field: field::Options,
 }
 
 /// How thorough this run is.
 pub struct Bench {
     pub full: bool,
+    field: field::Options,
 }
 
 impl Bench {
@@ -113,14 +118,15 @@ pub fn run(args: Args) -> Result<()> {
     debian::install(test::PACKAGES)?;
     let binary = args.product.path()?;
     if !shell::is_root() {
-        return Err(rerun_as_root(&args, binary).into());
+        return Err(rerun_as_root(binary).into());
     }
     // SAFETY: no other thread has been started.
     unsafe { env::set_var(BINARY_VARIABLE, binary) };
 
-    let bench = Bench { full: args.full };
+    let bench = Bench { full: args.full, field: args.field };
     println!("{}\n", machine()?);
-    println!("A figure is the median of {} alternating runs, ± half their range.", bench.rounds());
+    println!("A figure is the median of its runs, ± half their range.");
+    println!("Unless a table says otherwise there are {}, and they alternate.", bench.rounds());
     let mut failed = Vec::new();
     for &(name, topic) in TOPICS {
         if args.topics.is_empty() || args.topics.iter().any(|asked| asked == name) {
@@ -137,18 +143,17 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Returns only if that fails. Root keeps its programs in its own cache, out of the checkout.
-fn rerun_as_root(args: &Args, binary: PathBuf) -> std::io::Error {
+fn rerun_as_root(binary: PathBuf) -> std::io::Error {
     let xtask = match env::current_exe() {
         Ok(xtask) => xtask,
         Err(error) => return error,
     };
+    let is_named = env::args().any(|arg| arg.starts_with("--binary"));
     shell::as_root("env")
         .arg(format!("{CACHE_VARIABLE}=/var/cache/memleak-bench"))
         .arg(xtask)
-        .args(["bench", "--binary"])
-        .arg(binary)
-        .args(args.full.then_some("--full"))
-        .args(&args.topics)
+        .args(env::args_os().skip(1))
+        .args((!is_named).then(|| format!("--binary={}", binary.display())))
         .exec()
 }
 
