@@ -301,13 +301,15 @@ impl Follower {
         std::mem::take(&mut self.ended)
     }
 
+    /// A loader's events are heeded again once a tick finds that none has been waiting.
     fn catch_up_with_loaders(&mut self) {
         for index in 0..self.traced.len() {
             let Traced { pid, described, .. } = &mut self.traced[index];
-            described.idle_readings = 0;
             if let Some(time) = self.images.stale_since(*pid, described) {
                 let (change, pid, generation) = (Change::Remapped, *pid, described.generation);
                 self.respond(index, &LifeEvent { change, pid, generation, detail: 0, time });
+            } else {
+                described.idle_readings = 0;
             }
         }
     }

@@ -31,7 +31,7 @@ pub struct Described {
     pub missed_loads: bool,
     /// How many readings have found code that was not known before.
     pub finds: u64,
-    /// The readings since the last find, or since the last tick.
+    /// The readings since the last find, or since the loader was last seen at rest.
     pub idle_readings: u32,
     /// The loader's count at the last reading, and the time of that reading.
     pub last_read: Option<(u32, u64)>,
