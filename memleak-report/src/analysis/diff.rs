@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::matching::{self, Identity, Match, Matcher};
-use super::{footprint, sizes};
+use super::{footprint, groups, sizes};
 use crate::model::{
     Comparison, ComparisonDiagnostic as Note, Graft, Judgement, Kind, Pattern, Restart, Site,
     Snapshot, Verdict, ViewKind,
@@ -17,7 +17,8 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         snapshot.views().map(|(kind, _)| kind.name()).collect::<Vec<_>>().join(", ")
     };
     ensure!(
-        new.views().any(|(kind, _)| old.view(kind).is_some()),
+        new.views().any(|(kind, _)| old.view(kind).is_some())
+            || old.census.is_some() && new.census.is_some(),
         "the snapshots have no view in common (OLD: {}; NEW: {}); record both with the same --mode",
         names(old),
         names(&new)
@@ -33,6 +34,13 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
     footprint::reconstruct(&mut new);
     if restart.is_none() && old.host == new.host && !one_trace {
         footprint::allow_for(old, &mut new);
+    }
+
+    match old.census.as_ref().zip(new.census.as_mut()) {
+        Some((old, new)) => groups::diff(old, new),
+        None => {
+            new.census.iter_mut().flat_map(|it| &mut it.groups).for_each(|it| it.delta_bytes = None)
+        }
     }
 
     let mut graft = Graft::from(old);

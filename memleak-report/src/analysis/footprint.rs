@@ -2,33 +2,35 @@
 
 use memleak_common::stack::StackId;
 
-use super::{Estimate, History, Level, SiteKey};
+use super::shape::Threshold;
+use super::{History, Level, SiteKey};
 use crate::model::{Footprint, Judgement, Memory, Pattern, Snapshot, Verdict};
 use crate::units;
 
 /// A healthy process at work touches new pages now and then. Less than this is never growth.
 pub const MIN_GAIN: f64 = (256 << 10) as f64;
+pub const THRESHOLD: Threshold = Threshold { bytes: MIN_GAIN, wanders: 0.0, steady_bytes: 0.0 };
 const KEY: SiteKey = SiteKey { stack: StackId(0), backing: None };
 
 pub struct FootprintHistory(History);
 
 impl FootprintHistory {
     pub fn of_ticks() -> Self {
-        Self(History::default().with_min_gain(MIN_GAIN))
+        Self(History::default())
     }
 
     pub fn of_windows() -> Self {
-        Self(History::of_windows().with_min_gain(MIN_GAIN))
+        Self(History::of_windows())
     }
 
     /// `gained` counts from the time 0.
     pub fn push(&mut self, seconds: f64, gained: f64) {
-        let bytes = Estimate::exact(gained);
-        self.0.push(seconds, &[(KEY, Level { bytes, net_bytes: bytes, ..Level::default() })], None);
+        self.0.push(seconds, &[(KEY, Level::of(gained))], None);
     }
 
     pub fn judge(&self) -> Footprint {
-        let mut judgement = Judgement { series: self.0.series(KEY), ..self.0.judge(KEY) };
+        let mut judgement =
+            Judgement { series: self.0.series(KEY), ..self.0.judge_above(KEY, THRESHOLD) };
         if judgement.verdict == Verdict::Undecided {
             judgement.evidence = Some(self.doubt(judgement.net_bytes.unwrap_or(0)));
         }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
+use super::shape::Threshold;
 use super::stats::Point;
 use super::verdict::{self, Record, Scale};
 use super::{Level, SiteKey};
@@ -27,7 +28,6 @@ const SERIES: usize = 200;
 #[derive(Default)]
 pub struct History {
     scale: Scale,
-    min_gain: f64,
     buckets: Vec<Bucket>,
     tracks: FxHashMap<SiteKey, Track>,
     /// The peak that earns a site a `series`; worked out once after each push.
@@ -122,11 +122,6 @@ impl History {
         Self { scale: Scale::Windows, ..Self::default() }
     }
 
-    /// For figures in which gaining less than `min_gain` bytes means nothing.
-    pub fn with_min_gain(self, min_gain: f64) -> Self {
-        Self { min_gain, ..self }
-    }
-
     /// Adds the levels at `seconds` after the attach. A site that is left out holds nothing. A push
     /// that is no later than the one before is ignored.
     pub fn push(&mut self, seconds: f64, levels: &[(SiteKey, Level)], resident_bytes: Option<u64>) {
@@ -188,12 +183,17 @@ impl History {
 
     /// The verdict on a site as of the latest push.
     pub fn judge(&self, site: SiteKey) -> Judgement {
+        self.judge_above(site, Threshold::default())
+    }
+
+    /// The same, where gaining less than `threshold` is not growth.
+    pub fn judge_above(&self, site: SiteKey, threshold: Threshold) -> Judgement {
         let unknown = Track::default();
         let track = self.tracks.get(&site).unwrap_or(&unknown);
         let rival = track.level.netting.and_then(|netting| self.tracks.get(&netting.rival?));
         let record = self.record(track);
         let mut judgement =
-            verdict::judge(&record, || Some(self.record(rival?)), self.scale, self.min_gain);
+            verdict::judge(&record, || Some(self.record(rival?)), self.scale, threshold);
         if judgement.verdict == Verdict::Growing || track.peak > self.series_peak() {
             judgement.series = self.series(site);
         }

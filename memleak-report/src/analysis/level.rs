@@ -40,6 +40,14 @@ pub struct Level {
     pub allocated_count: f64,
 }
 
+impl Level {
+    /// Of a figure that is known exactly, and has gained this much.
+    pub fn of(gained: f64) -> Self {
+        let bytes = Estimate::exact(gained);
+        Self { bytes, net_bytes: bytes, ..Self::default() }
+    }
+}
+
 /// What the frees of older blocks say about a site, beyond `net_bytes`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Netting {

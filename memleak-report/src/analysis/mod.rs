@@ -5,6 +5,7 @@ pub mod bounds;
 mod diff;
 pub mod estimate;
 mod footprint;
+pub mod groups;
 mod history;
 mod level;
 mod matching;

@@ -3,7 +3,7 @@
 
 use super::Estimate;
 use super::rises::{PACE, Rises};
-use super::stats::{Point, line, mann_kendall, rising_rate, theil_sen};
+use super::stats::{Point, line, mann_kendall, rising_rate, theil_sen, wander};
 use crate::model::Pattern;
 
 /// A climb takes at least this many separate rises.
@@ -30,8 +30,32 @@ pub struct Rules {
     pub climb_seconds: f64,
     /// A pause this short is never taken for the end.
     pub stall_seconds: f64,
-    /// The least that a climb gains.
+    pub threshold: Threshold,
+}
+
+/// The least that a climb gains.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Threshold {
     pub bytes: f64,
+    /// In units of the series' own [`wander`]. Where hundreds of series are judged together, the
+    /// shape of one of them will look like a climb by chance.
+    pub wanders: f64,
+    /// Enough in place of `wanders`, for a series that never falls.
+    pub steady_bytes: f64,
+}
+
+impl Threshold {
+    /// So many rises with no fall among them are one chance in a million.
+    const UNBROKEN: usize = 20;
+
+    fn is_passed_by(self, points: &[Point], gained: f64) -> bool {
+        let is_steady = || {
+            is_smooth(points)
+                && (gained >= self.steady_bytes || Rises::of(points).list.len() >= Self::UNBROKEN)
+        };
+        gained >= self.bytes
+            && (self.wanders == 0.0 || is_steady() || gained >= self.wanders * wander(points))
+    }
 }
 
 /// The pattern, and the time from which it holds.
@@ -145,8 +169,11 @@ fn climb(points: &[Point], rules: Rules) -> Option<(f64, Estimate)> {
             let of_whole = || rise_through_noise(tail).or_else(|| rise_of_teeth(tail));
             RESOLUTIONS.into_iter().find_map(of_troughs).or_else(|| (share > 0.5).then(of_whole)?)
         };
-        let rate = rate.filter(|rate| rate.low > 0.0 && rate.value * span(tail) >= rules.bytes);
-        Some((tail[0].seconds, rate?))
+        let rate = rate.filter(|rate| rate.low > 0.0)?;
+        rules
+            .threshold
+            .is_passed_by(tail, rate.value * span(tail))
+            .then_some((tail[0].seconds, rate))
     })
 }
 

@@ -67,6 +67,19 @@ pub fn rising_rate(points: &[Point]) -> Option<Estimate> {
     Some(Estimate { value, low, high: high.max(value) })
 }
 
+/// How far a random walk with the scatter of this series would move over its whole length. The
+/// scatter is about the trend, and over a thirty-second of that length.
+pub fn wander(points: &[Point]) -> f64 {
+    let Some((first, last)) = points.first().zip(points.last()) else { return 0.0 };
+    let trend = (last.bytes - first.bytes) / (last.seconds - first.seconds);
+    let (steps, lag) = ((points.len() - 1) as f64, (points.len() / 32).max(1));
+    let pairs = std::iter::zip(points, &points[lag..]);
+    let squares = pairs.map(|(a, b)| (b.bytes - a.bytes - trend * (b.seconds - a.seconds)).powi(2));
+    let variance = squares.sum::<f64>() / (points.len() - lag) as f64 * steps / lag as f64;
+    // Few points understate their own scatter.
+    variance.sqrt() * (1.0 + 8.0 / steps)
+}
+
 /// A least-squares line, and how the points lie about it.
 pub struct Line {
     /// The slope in its own standard errors, were the residuals independent.

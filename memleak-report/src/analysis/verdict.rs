@@ -1,7 +1,7 @@
 //! From one site's history to its verdict, its rate and the evidence.
 
 use super::shape::{
-    self, RATE_POINTS, Rules, Shape, deepest_fall, gain, shape, since, summit, troughs,
+    self, RATE_POINTS, Rules, Shape, Threshold, deepest_fall, gain, shape, since, summit, troughs,
 };
 use super::stats::{self, Point};
 use super::{Estimate, Level};
@@ -184,16 +184,16 @@ impl Record {
 }
 
 impl Scale {
-    fn rules(self, seconds: f64, bytes: f64) -> Rules {
+    fn rules(self, seconds: f64, threshold: Threshold) -> Rules {
         match self {
             Self::Ticks => Rules {
                 rises: shape::RISES,
                 climb_seconds: (seconds / 2.0).min(3.0),
                 stall_seconds: (seconds / 4.0).min(1.0),
-                bytes,
+                threshold,
             },
             Self::Windows => {
-                Rules { rises: LEAST_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0, bytes }
+                Rules { rises: LEAST_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0, threshold }
             }
         }
     }
@@ -215,12 +215,11 @@ impl Scale {
 }
 
 /// `rival` gives the history of the site that [`Netting::rival`](super::level::Netting) names.
-/// Gaining less than `min_gain` bytes is never growth.
 pub fn judge(
     record: &Record,
     rival: impl FnOnce() -> Option<Record>,
     scale: Scale,
-    min_gain: f64,
+    threshold: Threshold,
 ) -> Judgement {
     let net = record.level.net_bytes;
     let bound = |bytes: f64| (net.high - net.low >= 1.0).then_some(bytes.round() as i64);
@@ -235,7 +234,7 @@ pub fn judge(
         return judgement;
     }
 
-    let rules = scale.rules(record.seconds(), min_gain);
+    let rules = scale.rules(record.seconds(), threshold);
     let mut finding = record.find(rules);
     if finding.shape.pattern == Pattern::Level && record.turns_over(finding.shape.since) {
         // If a neighbour's growth is lost in this site's swings, then so is as much of its own.

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::SiteHash;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TargetVerdict {
-    /// A site grows, or the target's footprint climbs.
+    /// A site or a group grows, or the target's footprint climbs.
     Growing,
     /// There is evidence that nothing grows faster than `smallest_leak_per_second`.
     Clear,
@@ -41,6 +43,9 @@ pub struct Assessment {
     /// All of the growth matches `--ignore`, or is slower than `--min-rate`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
+    /// One for each cause that is not ignored, the fastest first.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
 }
 
 impl Assessment {
@@ -48,4 +53,33 @@ impl Assessment {
     pub fn is_finding(&self) -> bool {
         self.verdict == TargetVerdict::Growing && !self.ignored
     }
+}
+
+/// One cause of growth, with all that shows it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub cause: FindingCause,
+    /// `None` for retention that is large but not growing.
+    pub bytes_per_second: Option<f64>,
+    /// The `key`s of the census's groups. The first names the finding.
+    pub groups: Vec<SiteHash>,
+    /// The `id`s of the sites that feed them, the main one first.
+    pub sites: Vec<SiteHash>,
+    /// What to do about it.
+    pub next: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FindingCause {
+    /// Live blocks.
+    Heap,
+    /// Free memory that an allocator keeps.
+    Retention,
+    Mappings,
+    /// A runtime's own heap, which memleak cannot look into.
+    Runtime,
+    #[default]
+    #[serde(other)]
+    Unknown,
 }

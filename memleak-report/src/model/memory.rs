@@ -115,6 +115,17 @@ pub enum Runtime {
 }
 
 impl Runtime {
+    /// As in JSON, and as the census calls its heap.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Perl => "perl",
+            Self::V8 => "v8",
+            Self::Go => "go",
+            Self::Jvm => "jvm",
+        }
+    }
+
     /// The runtime whose code is in the file at `path`. Go has no file of its own.
     pub fn of_module(path: &str) -> Option<Self> {
         let file = path.trim_end_matches(" (deleted)").rsplit('/').next()?;

@@ -1,6 +1,7 @@
 //! The record that tracing yields and that analysis and rendering read, and its format.
 
 mod assessment;
+mod census;
 mod cost;
 mod diagnostics;
 mod graft;
@@ -13,6 +14,7 @@ mod snapshot;
 mod target;
 
 pub use assessment::*;
+pub use census::*;
 pub use cost::*;
 pub use diagnostics::*;
 pub use graft::Graft;

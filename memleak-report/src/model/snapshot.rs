@@ -8,8 +8,8 @@ pub use memleak_common::stack::View as ViewKind;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assessment, Comparison, Cost, Holding, Judgement, Memory, Method, Pattern, Peek, Scan,
-    SizeCount, Sizes, Timeline,
+    Assessment, Census, Comparison, Cost, Group, Holding, Judgement, Memory, Method, Pattern, Peek,
+    Scan, SizeCount, Sizes, Timeline,
 };
 
 pub const FORMAT: &str = "memleak";
@@ -36,6 +36,8 @@ pub struct Snapshot {
     pub brk: Option<View>,
     pub faults: Option<View>,
     pub kernel: Option<View>,
+    #[serde(default)]
+    pub census: Option<Census>,
     /// What the kernel says of the target's memory.
     pub memory: Option<Memory>,
     /// What a reader should know before believing the figures, a sentence each.
@@ -250,6 +252,19 @@ impl Snapshot {
     /// The views that were traced.
     pub fn views(&self) -> impl Iterator<Item = (ViewKind, &View)> {
         ViewKind::ALL.into_iter().filter_map(|kind| Some((kind, self.view(kind)?)))
+    }
+
+    pub fn groups(&self) -> &[Group] {
+        self.census.as_ref().map_or(&[], |census| &census.groups)
+    }
+
+    pub fn site(&self, id: SiteHash) -> Option<&Site> {
+        self.views().flat_map(|(_, view)| &view.sites).find(|site| site.id == id)
+    }
+
+    /// Whether it is one count, as `memleak census` makes, and not a trace.
+    pub fn is_census(&self) -> bool {
+        self.census.is_some() && self.views().next().is_none()
     }
 
     /// Whether every process of the target has ended.

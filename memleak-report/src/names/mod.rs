@@ -2,7 +2,7 @@
 
 mod library;
 
-pub use library::is_runtime_library;
+pub use library::{is_own_type, is_runtime_library};
 
 mod mangled;
 #[cfg(test)]

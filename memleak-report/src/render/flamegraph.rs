@@ -78,7 +78,15 @@ fn greens(snapshot: &Snapshot, stacks: &Stacks) -> PaletteMap {
     greens
 }
 
+/// Whether the stacks are a census's holders.
+fn is_census(snapshot: &Snapshot) -> bool {
+    snapshot.census.is_some() && snapshot.modules.is_empty()
+}
+
 fn title(snapshot: &Snapshot, kind: ViewKind, weight: Weight) -> String {
+    if is_census(snapshot) {
+        return format!("{}: who holds what", snapshot.target.title());
+    }
     let what = match weight {
         Weight::Live => "outstanding bytes",
         Weight::Allocated => "all bytes allocated",
@@ -102,7 +110,7 @@ fn subtitle(snapshot: &Snapshot, view: &View, weight: Weight) -> String {
         if gone < 0.0 {
             text += &format!("; sites that are gone ({}) have no width", change(gone));
         }
-    } else {
+    } else if !is_census(snapshot) {
         text += &format!(", over {}", units::seconds(snapshot.window.seconds));
         if view.sites.iter().any(|site| site.judgement.is_finding()) {
             text += "; red marks the growing sites";

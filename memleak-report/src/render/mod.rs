@@ -3,6 +3,7 @@
 mod facts;
 mod flamegraph;
 mod folded;
+mod holders;
 mod html;
 mod json;
 mod markup;
@@ -27,7 +28,9 @@ pub fn render(snapshot: &Snapshot, format: Format, options: &Options) -> Result<
         snapshot.kind != Kind::Diff || weight.is_live() || !format.has_one_view(),
         "a diff is drawn by what is outstanding; use --weight live or count"
     );
-    let narrowed = || select::narrow(snapshot, options);
+    let census = snapshot.census.as_ref().filter(|_| snapshot.is_census() && format.has_one_view());
+    let drawn = census.map(|census| holders::as_stacks(snapshot, census));
+    let narrowed = || select::narrow(drawn.as_ref().unwrap_or(snapshot), options);
     match format {
         Format::Text => Ok(text::render(snapshot, options)?.into_bytes()),
         Format::Json => Ok(json::render(&narrowed())?),

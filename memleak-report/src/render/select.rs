@@ -57,5 +57,9 @@ pub fn narrow<'a>(snapshot: &'a Snapshot, options: &Options) -> Cow<'a, Snapshot
         }
     }
     narrowed.frames = frames;
+    if let Some(census) = narrowed.census.as_mut().filter(|_| snapshot.is_census()) {
+        let kept = options.top.unwrap_or(usize::MAX).min(census.groups.len());
+        census.groups_omitted += census.groups.drain(kept..).count() as u64;
+    }
     Cow::Owned(narrowed)
 }

@@ -3,17 +3,24 @@
 use super::all_sites;
 use crate::analysis::footprint::MIN_GAIN;
 use crate::model::{
-    Footprint, Judgement, Kind, Memory, Method, Pattern, Snapshot, Verdict, View, ViewKind,
+    Census, Judgement, Kind, Memory, Method, Pattern, Runtime, Snapshot, Verdict, View, ViewKind,
 };
 use crate::units;
 
 /// Where a leak could be filling memory that the target already has, level memory means little
 /// until it has been level for this long.
 const LONG_SECONDS: f64 = 3600.0;
+/// Before this, a small gain may be the start of a climb.
+const SETTLED_SECONDS: f64 = 30.0;
 
 /// The rate of the slowest leak that would have shown; or why nothing can be promised, and what
 /// would decide it. Nothing in the snapshot is growing.
 pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
+    if snapshot.kind == Kind::Snapshot && snapshot.is_census() && snapshot.window.seconds == 0.0 {
+        return Err("one count shows what fills the heap, not what grows; trace the process with \
+                    memleak -p, or compare a later census with memleak diff"
+            .into());
+    }
     let no_figures = "the kernel's figures for the target's memory are missing";
     let memory = snapshot.memory.as_ref().ok_or(match snapshot.kernel {
         Some(_) => {
@@ -23,11 +30,27 @@ pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
     })?;
     let footprint = memory.footprint.as_ref().ok_or(no_figures)?;
     let seconds = footprint.seconds.last().copied().unwrap_or(0.0);
-    if footprint.judgement.verdict != Verdict::Stable {
+    if !is_level(&footprint.judgement, seconds) {
         return Err(format!(
             "memory {}",
             footprint.judgement.evidence.as_deref().unwrap_or("moved")
         ));
+    }
+    let counted = snapshot.census.as_ref().filter(|census| covers_the_heap(census, memory));
+    let is_exact =
+        snapshot.heap.as_ref().is_some_and(|heap| heap.exact) && memory.runtime.is_none();
+    if let Some(Census { live, timeline, .. }) = counted.filter(|_| !is_exact) {
+        let counted_for =
+            timeline.last().zip(timeline.first()).map_or(0.0, |(last, first)| last - first);
+        if !is_level(live, counted_for) {
+            let (size, longer) = (live.net_bytes.unwrap_or(0), units::seconds(seconds));
+            let size = units::bytes(size as f64);
+            return Err(format!(
+                "memory is level, but the live blocks have moved by {size}; another {longer} may tell"
+            ));
+        }
+        let of_heap = resolution(live, None) / counted_for;
+        return Ok(of_heap.max(resolution(&footprint.judgement, memory.huge_page_bytes) / seconds));
     }
     let hidden = match hiding_place(snapshot, memory) {
         Some(why) if seconds < LONG_SECONDS => return Err(format!("memory is level, but {why}")),
@@ -46,19 +69,37 @@ pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
     }
     let of_sites = judgements().filter_map(|judgement| judgement.bytes_per_second_high);
     let of_sites = of_sites.filter(|_| hidden == 0.0).fold(0.0, f64::max);
-    Ok(of_sites.max((hidden + resolution(memory, footprint)) / seconds))
+    Ok(of_sites.max((hidden + resolution(&footprint.judgement, memory.huge_page_bytes)) / seconds))
 }
 
-/// The most that the footprint can gain and still be called level. That takes a quiet last
-/// quarter, in which a gain shows only once it passes the swings, and a page.
-fn resolution(memory: &Memory, footprint: &Footprint) -> f64 {
-    let series = &footprint.judgement.series;
+/// Whether a figure is stable, or has all but stopped: a heap that is in use goes on touching a new
+/// page now and then for a long time.
+fn is_level(judgement: &Judgement, seconds: f64) -> bool {
+    let later = judgement.series[judgement.series.len() / 4..].iter().flatten();
+    let gained = later.clone().last().zip(later.min()).map(|(last, lowest)| last - lowest);
+    judgement.verdict == Verdict::Stable
+        || seconds >= SETTLED_SECONDS
+            && gained.is_some_and(|gained| (gained as f64) < MIN_GAIN / 2.0)
+}
+
+/// Whether a leak in the heap would have to show in the census's live blocks.
+fn covers_the_heap(census: &Census, memory: &Memory) -> bool {
+    let is_counted = |runtime: Runtime| census.heaps.iter().any(|heap| heap.name == runtime.name());
+    !census.heaps.is_empty()
+        && census.unread_bytes <= census.bytes / 50
+        && memory.runtime.is_none_or(is_counted)
+}
+
+/// The most that a figure can gain and still be called level. That takes a quiet last quarter, in
+/// which a gain shows only once it passes the swings, and a page.
+fn resolution(judgement: &Judgement, page_bytes: Option<u64>) -> f64 {
+    let series = &judgement.series;
     let (mut high, mut swing) = (i64::MIN, 0);
     for &bytes in series[series.len() / 4..].iter().flatten() {
         high = high.max(bytes);
         swing = high.abs_diff(bytes).max(swing);
     }
-    MIN_GAIN.max(4.0 * swing.max(memory.huge_page_bytes.unwrap_or(0)) as f64)
+    MIN_GAIN.max(4.0 * swing.max(page_bytes.unwrap_or(0)) as f64)
 }
 
 fn is_suspect(judgement: &Judgement) -> bool {

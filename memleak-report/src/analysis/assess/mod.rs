@@ -1,6 +1,8 @@
 //! The verdict on the target as a whole, from its sites and from the kernel's figures.
 
+mod advice;
 mod doubts;
+mod findings;
 mod resident;
 mod sites;
 #[cfg(test)]
@@ -8,13 +10,15 @@ mod tests;
 
 use super::footprint;
 use crate::model::{
-    Assessment, Judgement, Memory, Site, Snapshot, TargetVerdict, Verdict, View, ViewKind,
+    Assessment, Finding, Judgement, Memory, Site, Snapshot, TargetVerdict, Verdict, View, ViewKind,
 };
 use crate::units;
 
 /// Ignored sites explain the footprint's growth if they come to this share of it. The two rates
 /// are fitted apart, and seldom agree more closely.
 const EXPLAINED: f64 = 0.75;
+/// Small blocks take this much more memory than their size, in headers.
+const WITH_OVERHEAD: f64 = 1.3;
 
 /// Sets the snapshot's assessment, once its sites have been judged and marked as ignored. Growth
 /// that is slower than `min_rate` is not a finding.
@@ -23,18 +27,17 @@ pub fn assess(snapshot: &mut Snapshot, min_rate: f64) {
     sites::square_with_kernel(snapshot);
     resident::set_times_to_limit(snapshot);
 
-    let climb = climb(snapshot);
-    let known = fastest_view(snapshot, |kind, site| {
-        site.judgement.ignored.then(|| resident::largest_rate(kind, site))
-    });
-    let unexplained =
-        climb.is_some_and(|rate| known < EXPLAINED * rate && rate - known >= min_rate);
+    findings::link_sites(snapshot);
+
+    let mut findings = find(snapshot);
+    findings.retain(|finding| finding.bytes_per_second.is_none_or(|rate| rate >= min_rate));
     sites::ignore_slower(snapshot, min_rate);
 
-    let growing = all_sites(snapshot).filter(|site| is_growing(&site.judgement)).count();
-    snapshot.assessment = Some(if growing > 0 || climb.is_some() {
-        let ignored = !unexplained && !all_sites(snapshot).any(|site| site.judgement.is_finding());
-        Assessment { ignored, ..growth(snapshot, growing) }
+    let judgements = all_sites(snapshot).map(|site| &site.judgement);
+    let grows = judgements.chain(snapshot.groups().iter().map(|it| &it.judgement)).any(is_growing);
+    let assessment = if grows || climb(snapshot).is_some() {
+        let ignored = findings.iter().all(|finding| finding.bytes_per_second.is_none());
+        Assessment { ignored, ..growth(snapshot) }
     } else {
         match doubts::smallest_leak(snapshot) {
             Ok(rate) => Assessment {
@@ -45,32 +48,71 @@ pub fn assess(snapshot: &mut Snapshot, min_rate: f64) {
             },
             Err(evidence) => Assessment { evidence, ..Assessment::default() },
         }
-    });
+    };
+    snapshot.assessment = Some(Assessment { findings, ..assessment });
 }
 
-fn growth(snapshot: &Snapshot, growing: usize) -> Assessment {
+/// The findings that are not ignored, the fastest first.
+fn find(snapshot: &Snapshot) -> Vec<Finding> {
+    let clusters = findings::clusters(snapshot);
+    let (ignored, clusters): (Vec<_>, Vec<_>) = clusters.iter().partition(|it| it.is_ignored());
+    let mut findings: Vec<_> = clusters.iter().map(|cluster| cluster.finding(snapshot)).collect();
+    findings.extend(findings::retention(snapshot));
+
+    let known = fastest_view(snapshot, |kind, site| {
+        site.judgement.ignored.then(|| resident::largest_rate(kind, site))
+    });
+    let known = known.max(ignored.iter().map(|cluster| cluster.rate * WITH_OVERHEAD).sum());
+    let found: f64 = findings.iter().filter_map(|finding| finding.bytes_per_second).sum();
+    if let Some(rate) = climb(snapshot)
+        && known < EXPLAINED * rate
+        && found * WITH_OVERHEAD < (rate - known) / 2.0
+    {
+        findings.push(findings::remainder(snapshot, rate - known - found));
+    }
+    findings.sort_by(|a, b| {
+        b.bytes_per_second.unwrap_or(0.0).total_cmp(&a.bytes_per_second.unwrap_or(0.0))
+    });
+    findings
+}
+
+fn growth(snapshot: &Snapshot) -> Assessment {
+    let growing = all_sites(snapshot).filter(|site| is_growing(&site.judgement)).count();
+    let groups = snapshot.groups().iter().filter(|group| is_growing(&group.judgement));
+    let of_groups = groups.clone().map(|group| resident::group_rate(group, snapshot)).sum::<f64>();
     let climb = climb(snapshot);
     let of_sites = fastest_view(snapshot, |kind, site| {
         is_growing(&site.judgement).then(|| resident::rate(kind, site, snapshot))
     });
     // A leak that fills free space outruns the footprint, but an estimate must not.
     let exact = snapshot.views().all(|(_, view)| view.exact);
-    let resident = climb.map_or(of_sites, |rate| if exact { rate.max(of_sites) } else { rate });
+    let of_sites = if exact || climb.is_none() && of_groups == 0.0 {
+        of_sites
+    } else {
+        of_sites.min(climb.unwrap_or(0.0))
+    };
+    let explained = of_sites.max(of_groups);
+    let resident = climb.unwrap_or(0.0).max(explained);
     let rate = if resident > 0.0 {
         resident
     } else {
         fastest_view(snapshot, |_, site| {
             site.judgement.bytes_per_second.filter(|_| is_growing(&site.judgement))
         })
+        .max(groups.clone().filter_map(|group| group.judgement.bytes_per_second).sum())
     };
-    let sites = match growing {
-        1 => "1 site is growing".into(),
-        _ => format!("{} sites are growing", units::count(growing as u64)),
+    let sites = match (growing, groups.count()) {
+        (1, _) => "1 site is growing".into(),
+        (0, 1) => "1 group is growing".into(),
+        (0, groups) => format!("{} groups are growing", units::count(groups as u64)),
+        (sites, _) => format!("{} sites are growing", units::count(sites as u64)),
     };
     let gained = footprint(snapshot).and_then(|footprint| footprint.evidence.as_deref());
     let evidence = match gained.filter(|_| climb.is_some()) {
-        Some(gained) if growing == 0 => format!("memory {gained}, and no site explains it"),
-        Some(gained) if of_sites < resident / 2.0 => {
+        Some(gained) if growing == 0 && of_groups == 0.0 => {
+            format!("memory {gained}, and no site explains it")
+        }
+        Some(gained) if explained < resident / 2.0 => {
             format!("memory {gained}, and {sites}, which explains under half of that")
         }
         Some(gained) => format!("memory {gained}, and {sites}"),

@@ -1,8 +1,8 @@
 //! How much of a site's growth is resident memory, which alone leads to the memory limit.
 
-use super::{footprint, is_growing};
+use super::{climb, is_growing};
 use crate::analysis::bounds::PAGE;
-use crate::model::{Backing, Site, Snapshot, ViewKind};
+use crate::model::{Backing, Group, Site, Snapshot, ViewKind};
 
 /// The part of a growing site's rate that is known to take up memory.
 pub fn rate(kind: ViewKind, site: &Site, snapshot: &Snapshot) -> f64 {
@@ -17,14 +17,20 @@ pub fn rate(kind: ViewKind, site: &Site, snapshot: &Snapshot) -> f64 {
         return rate;
     }
     // Large blocks and mappings take up memory only as they are touched.
-    let touched = footprint(snapshot).filter(|footprint| is_growing(footprint));
-    let touched = touched.and_then(|footprint| footprint.bytes_per_second).unwrap_or(0.0);
+    let touched = climb(snapshot).unwrap_or(0.0);
     let share = match site.resident_bytes {
         _ if site.backing == Some(Backing::Reserved) => 0.0,
         Some(resident) => resident as f64 / site.bytes.max(1) as f64,
         None => 1.0,
     };
     (rate * share).min(touched)
+}
+
+/// The same for a growing group. A mapping's `bytes` are resident ones.
+pub fn group_rate(group: &Group, snapshot: &Snapshot) -> f64 {
+    let rate = group.judgement.bytes_per_second.unwrap_or(0.0);
+    let is_resident = group.is_mapping() || group.mean_size() <= PAGE;
+    if is_resident { rate } else { rate.min(climb(snapshot).unwrap_or(0.0)) }
 }
 
 /// The most that a site can add to the footprint each second, with the allocator's overhead.

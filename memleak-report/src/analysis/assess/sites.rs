@@ -59,7 +59,7 @@ fn unexplained_bytes(snapshot: &Snapshot) -> Option<f64> {
 }
 
 /// Whether the heap view shows the callers of a site of another view to be growing too.
-fn grows_in_heap(snapshot: &Snapshot, site: &Site) -> bool {
+pub fn grows_in_heap(snapshot: &Snapshot, site: &Site) -> bool {
     let functions = |site: &Site| -> Vec<_> {
         let frames = site.stack.iter().filter_map(|&index| snapshot.frames.get(index));
         let name = |frame: &Frame| (frame.module, frame.function.clone().ok_or(frame.offset));

@@ -57,7 +57,7 @@ fn a_warm_up_and_a_few_new_pages_are_not() {
     let verdict = |gained: fn(f64) -> f64| assessed(trace(gained), 0.0).verdict;
     assert_eq!(verdict(|seconds| seconds.min(10.0) * 1e6), TargetVerdict::Clear);
     assert_eq!(verdict(|seconds| 1e8 * (1.0 - (-seconds / 20.0).exp())), TargetVerdict::Undecided);
-    assert_eq!(verdict(|seconds| (seconds / 4.0).floor() * 4096.0), TargetVerdict::Undecided);
+    assert_eq!(verdict(|seconds| seconds.floor() * 4096.0), TargetVerdict::Undecided);
 }
 
 /// The promise of `clear`, on footprints that swing by anything from nothing to megabytes.

@@ -5,7 +5,9 @@ use serde::Deserialize;
 
 use crate::analysis::matching::Identity;
 use crate::model::read::{self, Document};
-use crate::model::{Backing, Kind, Module, Pattern, SiteHash, Target, Usage, ViewKind, Window};
+use crate::model::{
+    Backing, Heap, Kind, Module, Pattern, SiteHash, Target, Usage, ViewKind, Window,
+};
 
 #[derive(Deserialize)]
 pub struct Digest {
@@ -24,6 +26,20 @@ pub struct Digest {
     faults: Option<View>,
     kernel: Option<View>,
     pub(super) memory: Option<Memory>,
+    pub(super) census: Option<Census>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Census {
+    #[serde(default)]
+    pub heaps: Vec<Heap>,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Group {
+    pub key: SiteHash,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -7,7 +7,7 @@ use super::digest::Sign;
 use super::gains::{Gain, Sites};
 use super::lives::Life;
 use crate::analysis::verdict::{self, LEAST_WINDOWS};
-use crate::analysis::{Estimate, History, Level, SiteKey};
+use crate::analysis::{History, Level, SiteKey};
 use crate::model::{Judgement, Pattern};
 use crate::units;
 
@@ -128,10 +128,7 @@ impl Ledger {
     fn close_window(&mut self, seconds: f64) {
         let sums = self.accounts.iter().map(|account| account.all.bytes).enumerate();
         let levels: Vec<_> = (sums.filter(|&(_, bytes)| bytes != 0.0))
-            .map(|(site, bytes)| {
-                let bytes = Estimate::exact(bytes);
-                (key(site), Level { bytes, net_bytes: bytes, ..Level::default() })
-            })
+            .map(|(site, bytes)| (key(site), Level::of(bytes)))
             .collect();
         self.history.push(self.seconds() + seconds, &levels, None);
     }

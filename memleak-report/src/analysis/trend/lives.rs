@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Origin;
+use super::counts::Keys;
 use super::digest::{Digest, Memory, Rows};
 use crate::analysis::matching::{self, Identity};
 use crate::model::{Module, Process, Restart, ViewKind, Window};
@@ -17,6 +18,8 @@ pub(super) struct Entry {
     run: u64,
     pub window: Window,
     pub memory: Option<Memory>,
+    /// Its census, packed by [`Keys`].
+    pub count: Option<Box<[u8]>>,
     pub views: [Option<EntryView>; ViewKind::COUNT],
 }
 
@@ -48,6 +51,7 @@ pub(super) struct Shelves {
     lives: BTreeMap<(String, String), Vec<Life>>,
     numbers: FxHashMap<Identity, usize>,
     pub identities: Vec<Identity>,
+    pub keys: Keys,
 }
 
 impl Entry {
@@ -101,8 +105,9 @@ impl Shelves {
                 rows: Rows::pack(rows),
             })
         });
-        let Digest { run_id, host, boot_id, window, target, modules, memory, .. } = digest;
-        let entry = Entry { origin, run: xxh3_64(run_id.as_bytes()), window, memory, views };
+        let Digest { run_id, host, boot_id, window, target, modules, memory, census, .. } = digest;
+        let count = census.map(|census| self.keys.pack(census));
+        let entry = Entry { origin, run: xxh3_64(run_id.as_bytes()), window, memory, count, views };
         let process = target.eldest().cloned();
         let lives = self.lives.entry((host, target.name)).or_default();
         let is_its_life = |life: &&mut Life| {

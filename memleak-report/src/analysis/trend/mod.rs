@@ -1,6 +1,7 @@
 //! Many snapshots as one: what has kept growing, window after window.
 
 mod chart;
+mod counts;
 mod digest;
 mod footprint;
 mod gains;
@@ -86,6 +87,9 @@ impl Trend {
             if let Some(view) = report.view_mut(kind).take() {
                 *report.view_mut(kind) = Some(self.view(&service, kind, view, &mut report, load));
             }
+        }
+        if let Some(census) = &mut report.census {
+            self.shelves.keys.judge(&service, census);
         }
         report.add_notes(own_notes.into_iter().map(Note::OfNewest));
         let first = service.lives.last()?.entries.first()?.memory;

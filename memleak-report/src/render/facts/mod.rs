@@ -1,9 +1,11 @@
 //! What a report says, in words. Text, HTML and the live view only lay these out.
 
+mod census;
 mod site;
 mod summary;
 mod verdict;
 
+pub use census::{group_facts, group_name, group_summary};
 pub use site::{TRIFLE, notable_peak, site_facts, telling_rate, verdict_tone, verdict_word};
 pub use summary::{USAGE_PARTS, context_facts, summary, target_name, view_facts};
 

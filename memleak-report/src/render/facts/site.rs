@@ -2,7 +2,7 @@
 
 use super::verdict::time_left;
 use super::{Fact, Tone, change, interval, percent, rate, rate_unit, size};
-use crate::model::{Backing, Judgement, Kind, Pattern, Site, Verdict, View};
+use crate::model::{Backing, Holding, Judgement, Kind, Pattern, Peek, Site, Verdict, View};
 use crate::units;
 
 /// A fall of this much or less, the size of a stream's buffer, is not worth a mention.
@@ -44,15 +44,19 @@ pub fn notable_peak(site: &Site) -> Option<u64> {
 
 /// The first fact is the verdict, labelled with its word.
 pub fn site_facts(kind: Kind, view: &View, site: &Site) -> Vec<Fact> {
-    let mut facts = vec![verdict(&site.judgement), holds(kind, view, site)];
+    let mut facts = vec![verdict_fact(&site.judgement), holds(kind, view, site)];
     facts.extend(sizes(site));
-    facts.extend(holders(site));
-    facts.extend(site.peeks.iter().map(|peek| {
+    facts.extend(holder_facts(&site.holding));
+    facts.extend(peek_facts(&site.peeks));
+    facts
+}
+
+pub fn peek_facts(peeks: &[Peek]) -> impl Iterator<Item = Fact> {
+    peeks.iter().map(|peek| {
         let contents =
             peek.text.as_ref().map_or_else(|| in_words(&peek.hex), |text| format!("\"{text}\""));
         Fact::new("peek", format!("{} ({}): {contents}", peek.address, size(peek.size)))
-    }));
-    facts
+    })
 }
 
 /// Eight bytes to a group, so that pointers stand out.
@@ -60,7 +64,7 @@ fn in_words(hex: &str) -> String {
     hex.as_bytes().chunks(16).map(String::from_utf8_lossy).collect::<Vec<_>>().join(" ")
 }
 
-fn verdict(judgement: &Judgement) -> Fact {
+pub fn verdict_fact(judgement: &Judgement) -> Fact {
     let mut clauses = Vec::new();
     if judgement.ignored {
         clauses.push("ignored as asked".into());
@@ -128,8 +132,7 @@ fn sizes(site: &Site) -> Option<Fact> {
     (site.count > 1 && !dominant.is_empty()).then(|| Fact::new("sizes", dominant.join(", ")))
 }
 
-fn holders(site: &Site) -> Vec<Fact> {
-    let holding = &site.holding;
+pub fn holder_facts(holding: &Holding) -> Vec<Fact> {
     let mut facts = Vec::new();
     if let Some(lost) = holding.unreferenced_bytes.filter(|&lost| lost > 0) {
         let text =

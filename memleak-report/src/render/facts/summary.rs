@@ -1,5 +1,8 @@
 //! What is said before the first site.
 
+use std::cmp::Reverse;
+
+use super::census::{census_fact, finding_facts, group_summary};
 use super::verdict::{limit_owner, site_verdicts, target_verdict};
 use super::{Fact, Tone, change, counted, interval, percent, size};
 use crate::model::{Exit, Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
@@ -18,10 +21,7 @@ pub const USAGE_PARTS: [UsagePart; 6] = [
 
 /// All that there is to say before a view's sites.
 pub fn summary(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact> {
-    let mut facts = context_facts(snapshot);
-    let lead = 1 + usize::from(snapshot.assessment.is_some());
-    facts.splice(lead..lead, view_facts(snapshot, kind, view));
-    facts
+    [answer(snapshot), view_facts(snapshot, kind, view), background(snapshot)].concat()
 }
 
 /// "api (PID 4242)".
@@ -62,10 +62,28 @@ pub fn view_facts(snapshot: &Snapshot, kind: ViewKind, view: &View) -> Vec<Fact>
     facts
 }
 
-/// What holds for all views: the target and its verdict first, its memory as the kernel sees it, and the notes.
+/// What there is to say where no view was traced.
 pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
-    let mut facts = vec![target(snapshot)];
-    facts.extend(target_verdict(snapshot));
+    [answer(snapshot), background(snapshot)].concat()
+}
+
+/// The target first, then its verdict and findings.
+fn answer(snapshot: &Snapshot) -> Vec<Fact> {
+    let verdict = target_verdict(snapshot);
+    [target(snapshot)].into_iter().chain(verdict).chain(finding_facts(snapshot)).collect()
+}
+
+/// The target's memory as the census and the kernel see it, and the notes.
+fn background(snapshot: &Snapshot) -> Vec<Fact> {
+    let mut facts = Vec::from_iter(snapshot.census.as_ref().map(census_fact));
+    let leading = snapshot.groups().iter().filter(|_| !snapshot.is_census());
+    let mut largest: Vec<_> = leading.filter(|group| group.part_of.is_none()).collect();
+    largest.sort_by_key(|group| Reverse(group.retained_bytes.unwrap_or(group.bytes)));
+    facts.extend(std::iter::zip(["Largest", "", ""], largest).map(|(label, group)| {
+        let change = group.delta_bytes.filter(|_| snapshot.kind == Kind::Diff);
+        let change = change.map(|delta| format!(" ({})", super::change(delta as f64)));
+        Fact::new(label, group_summary(group) + &change.unwrap_or_default())
+    }));
     if let Some(memory) = &snapshot.memory {
         facts.extend(memory_facts(memory));
     }
@@ -86,6 +104,7 @@ fn target(snapshot: &Snapshot) -> Fact {
     let length = units::seconds(snapshot.window.seconds);
     let inputs = snapshot.comparison.as_ref().map_or(0, |comparison| comparison.snapshots);
     text += &match snapshot.kind {
+        Kind::Snapshot if snapshot.window.seconds == 0.0 => String::new(),
         Kind::Snapshot => format!(", traced for {length}"),
         Kind::Diff => ", the new snapshot against the old".into(),
         Kind::Trend => format!(", {} over {length}", counted(inputs, "snapshot")),

@@ -6,7 +6,9 @@ use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::model::{Age, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind};
+use crate::model::{
+    Age, Census, Group, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind,
+};
 use crate::render::facts::{self, Fact, Tone};
 use crate::render::stack::{NO_STACK, Stacks, TRUNCATED};
 use crate::render::{Options, Weight};
@@ -25,7 +27,20 @@ pub struct Page<'a> {
     /// Name and place. The snapshot's frames, then the stand-ins for missing ones.
     frames: Vec<(Text, Text)>,
     views: Vec<PageView<'a>>,
+    /// The one view's stacks are a census's holders.
+    holders: bool,
+    groups: Vec<PageGroup>,
     texts: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct PageGroup {
+    name: Text,
+    verdict: Option<(Text, Tone)>,
+    rate: Option<f64>,
+    /// The count, the bytes, and the bytes with what they hold.
+    figures: (u64, u64, Option<u64>),
+    facts: Vec<(Text, Text, Tone)>,
 }
 
 #[derive(Serialize)]
@@ -61,7 +76,9 @@ struct PageSite<'a> {
 }
 
 impl<'a> Page<'a> {
-    pub fn of(snapshot: &'a Snapshot, options: &Options) -> Self {
+    /// `holders` is what is drawn in place of the sites, for a census alone.
+    pub fn of(original: &'a Snapshot, holders: Option<&'a Snapshot>, options: &Options) -> Self {
+        let snapshot = holders.unwrap_or(original);
         let stacks = Stacks::new(snapshot);
         let mut builder = Builder { snapshot, stacks: &stacks, texts: FxHashMap::default() };
         let frames = (0..snapshot.frames.len()).map(|i| (stacks.name(i), stacks.place(i)));
@@ -69,7 +86,14 @@ impl<'a> Page<'a> {
         let frames = frames.chain(stand_ins);
         let frames =
             frames.map(|(name, place)| (builder.text(name), builder.text(place))).collect();
-        let views = snapshot.views().map(|(kind, view)| builder.view(kind, view)).collect();
+        let mut views: Vec<_> =
+            snapshot.views().map(|(kind, view)| builder.view(kind, view)).collect();
+        if let Some(view) = holders.and(views.first_mut()) {
+            view.facts = builder.facts(facts::context_facts(original));
+        }
+        let census = original.census.iter();
+        let groups = census.flat_map(|census| census.groups.iter().map(move |it| (census, it)));
+        let groups = groups.map(|(census, group)| builder.group(census, group)).collect();
         let mut texts = vec![String::new(); builder.texts.len()];
         builder.texts.into_iter().for_each(|(text, index)| texts[index] = text);
         Self {
@@ -80,6 +104,8 @@ impl<'a> Page<'a> {
             weight: options.weight.to_possible_value().map(|value| value.get_name().into()),
             frames,
             views,
+            holders: holders.is_some(),
+            groups,
             texts,
         }
     }
@@ -113,6 +139,18 @@ impl<'a> Builder<'a, '_> {
             sizes: view.sizes.as_ref(),
             ages: ages(view),
             sites: sites.map(|(site, label)| self.site(view, site, label)).collect(),
+        }
+    }
+
+    fn group(&mut self, census: &Census, group: &Group) -> PageGroup {
+        let judgement = &group.judgement;
+        let word = self.text(facts::verdict_word(judgement.verdict).into());
+        PageGroup {
+            name: self.text(crate::units::printable(&facts::group_name(group))),
+            verdict: judgement.pattern.map(|_| (word, facts::verdict_tone(judgement))),
+            rate: facts::telling_rate(judgement),
+            figures: (group.count, group.bytes, group.retained_bytes),
+            facts: self.facts(facts::group_facts(self.snapshot.kind, census, group)),
         }
     }
 

@@ -6,7 +6,7 @@ mod data;
 use anyhow::Result;
 
 use super::markup::escape;
-use super::{Options, json, text};
+use super::{Options, holders, json, text};
 use crate::model::Snapshot;
 
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
@@ -19,6 +19,7 @@ const SCRIPT: &str = concat!(
     include_str!("charts.js"),
     include_str!("flame.js"),
     include_str!("table.js"),
+    include_str!("groups.js"),
     include_str!("page.js"),
 );
 
@@ -29,8 +30,11 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String> {
         snapshot,
         &Options { colour: false, columns: None, top: None, ..*options },
     )?);
+    let census = snapshot.census.as_ref().filter(|_| snapshot.is_census());
+    let holders = census.map(|census| holders::as_stacks(snapshot, census));
     // `<` occurs only inside JSON's strings, where this means the same and cannot end the element.
-    let data = String::from_utf8(json::inert(&data::Page::of(snapshot, options))?)?;
+    let data =
+        String::from_utf8(json::inert(&data::Page::of(snapshot, holders.as_ref(), options))?)?;
     let data = data.replace('<', "\\u003c");
     Ok(format!(
         r#"<!DOCTYPE html>

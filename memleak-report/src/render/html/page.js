@@ -87,7 +87,7 @@ function reweigh() {
   const onlyGrowing = $('only-growing').checked && !$('growing-choice').hidden;
   flame.load(onlyGrowing ? view.sites.filter(isGrowing) : view.sites, measure($('weight').selectedIndex));
   $('flame-key').textContent =
-    `Click a frame to zoom. ${flame.differential ? 'Red grew, blue shrank.' : 'A red line is under each growing site.'}`;
+    `Click a frame to zoom. ${data.holders ? 'Each holder is under what it holds.' : flame.differential ? 'Red grew, blue shrank.' : 'A red line is under each growing site.'}`;
   update();
 }
 
@@ -113,4 +113,6 @@ $('unzoom').addEventListener('click', () => {
   update();
 });
 addEventListener('resize', () => flame.draw(table.matching));
+$('site-list').hidden = $('weight').hidden = data.holders;
+showGroups(10);
 showView(data.views[0] ?? { facts: [], ages: [], sites: [] });

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{Options, select};
-use crate::model::{Assessment, Snapshot, TargetVerdict, View};
+use crate::model::{Assessment, Census, Snapshot, TargetVerdict, View};
 use crate::units::printable;
 
 const DEFAULT_TOP: usize = 20;
@@ -24,6 +24,9 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Err
     metrics.target(snapshot, &target);
     if let Some(assessment) = &snapshot.assessment {
         metrics.assessment(assessment, &target);
+    }
+    if let Some(census) = &snapshot.census {
+        metrics.census(census, options.top.unwrap_or(DEFAULT_TOP), &target);
     }
     for (kind, view) in select::views(snapshot, options) {
         let labels = with(&target, "view", kind.name());
@@ -102,6 +105,32 @@ impl Metrics {
         add("target_time_to_limit_seconds", help, finding.and_then(|it| it.seconds_to_limit));
         let help = "While the target is clear, a slower leak than this could have been missed.";
         add("target_smallest_leak_bytes_per_second", help, assessment.smallest_leak_per_second);
+    }
+
+    fn census(&mut self, census: &Census, top: usize, labels: &Labels) {
+        for heap in &census.heaps {
+            let labels = with(labels, "heap", &heap.name);
+            let mut add =
+                |name, help, bytes: u64| self.add(&labels, name, help, Some(bytes as f64));
+            add("heap_live_bytes", "A heap's live blocks, whenever allocated.", heap.bytes);
+            add(
+                "heap_free_bytes",
+                "Resident memory that its allocator keeps free.",
+                heap.free_bytes,
+            );
+        }
+        for group in census.groups.iter().take(top) {
+            let labels = with(labels, "group", &group.key.to_string());
+            let labels = with(&labels, "type", &super::facts::group_name(group));
+            let mut add = |name, help, value| self.add(&labels, name, help, Some(value));
+            add("group_bytes", "The live blocks of one size and type.", group.bytes as f64);
+            let rate = group.judgement.bytes_per_second.filter(|_| group.judgement.is_finding());
+            add(
+                "group_growth_bytes_per_second",
+                "Their rate while growing, or 0.",
+                rate.unwrap_or(0.0),
+            );
+        }
     }
 
     fn view(&mut self, view: &View, labels: &Labels) {

@@ -73,20 +73,20 @@ impl<'a> Stacks<'a> {
         Some(printable(path.rsplit('/').next()?))
     }
 
+    /// "src/session.c:31".
+    pub fn source(&self, index: usize) -> Option<String> {
+        let frame = self.frame(index);
+        let file = printable(without_compiler_hash(frame.file.as_deref()?));
+        Some(frame.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+    }
+
     /// What follows a frame's name: "src/session.c:31 [api+0x1a2b]". The offset tells apart calls
     /// that have no line, or share one.
     pub fn place(&self, index: usize) -> String {
         let frame = self.frame(index);
-        let source =
-            frame.file.as_deref().map(without_compiler_hash).map(printable).map(|file| match frame
-                .line
-            {
-                Some(line) => format!("{file}:{line}"),
-                None => file,
-            });
         let module = self.module(index).filter(|_| frame.function.is_some() && !frame.inlined);
         let parts = [
-            source,
+            self.source(index),
             module.map(|module| format!("[{}+{}]", module.trim_matches(['[', ']']), frame.offset)),
             frame.inlined.then(|| "(inlined)".into()),
             frame.guessed.then(|| "(guessed)".into()),

@@ -13,15 +13,18 @@ use page::{DIM, Page, STRONG};
 use super::facts::{self, Fact};
 use super::stack::{NO_STACK, Stacks};
 use super::{Options, select};
-use crate::model::{Site, Snapshot, View};
+use crate::model::{Census, Site, Snapshot, View};
 use crate::units;
 
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Error> {
     let page = Page::new(options.colour, options.columns);
     let mut report = Report { snapshot, options, stacks: Stacks::new(snapshot), page };
     let views = select::views(snapshot, options);
-    if views.is_empty() {
-        report.header(0, &facts::context_facts(snapshot))?;
+    if let Some(census) = snapshot.census.as_ref().filter(|_| snapshot.is_census()) {
+        report.census(census)?;
+    } else if views.is_empty() {
+        report
+            .header("Top 0 stacks with outstanding allocations", &facts::context_facts(snapshot))?;
     }
     for (place, (kind, view)) in views.into_iter().enumerate() {
         let facts = if place == 0 { facts::summary } else { facts::view_facts };
@@ -41,7 +44,8 @@ impl Report<'_> {
     fn view(&mut self, view: &View, mut facts: Vec<Fact>) -> fmt::Result {
         let listing = Listing::of(self.snapshot, view, self.options);
         facts.extend(listing.facts());
-        self.header(listing.entries.len(), &facts)?;
+        let sites = listing.entries.len();
+        self.header(&format!("Top {sites} stacks with outstanding allocations"), &facts)?;
         for entry in &listing.entries {
             self.site(view, entry)?;
         }
@@ -56,10 +60,29 @@ impl Report<'_> {
         writeln!(self.page)
     }
 
-    fn header(&mut self, sites: usize, facts: &[Fact]) -> fmt::Result {
+    fn census(&mut self, census: &Census) -> fmt::Result {
+        let groups =
+            &census.groups[..self.options.top.unwrap_or(DEFAULT_TOP).min(census.groups.len())];
+        let mut facts = facts::context_facts(self.snapshot);
+        let hidden = (census.groups.len() - groups.len()) as u64 + census.groups_omitted;
+        let more = format!("{} (-T)", facts::counted(hidden, "more group"));
+        facts.extend((hidden > 0).then(|| Fact::new("Hidden", more)));
+        self.header(&format!("Top {} groups in the census", groups.len()), &facts)?;
+        for group in groups {
+            write!(self.page, "\n\t")?;
+            self.page.paint(STRONG, &units::printable(&facts::group_summary(group)))?;
+            writeln!(self.page)?;
+            for fact in facts::group_facts(self.snapshot.kind, census, group) {
+                self.page.fact("\t  ", &fact)?;
+            }
+        }
+        writeln!(self.page)
+    }
+
+    fn header(&mut self, title: &str, facts: &[Fact]) -> fmt::Result {
         let time = self.snapshot.window.end().to_zoned_datetime(TimeZone::system());
         let time = time.strftime("%H:%M:%S");
-        let header = format!("[{time}] Top {sites} stacks with outstanding allocations:");
+        let header = format!("[{time}] {title}:");
         self.page.paint(STRONG, &header)?;
         writeln!(self.page)?;
         facts.iter().try_for_each(|fact| self.page.fact("  ", fact))

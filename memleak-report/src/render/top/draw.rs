@@ -95,7 +95,7 @@ impl Top {
         let room = usize::from(area.height / 3).max(2);
         if summary.len() > room {
             // What casts doubt on the figures must not be what is cut.
-            summary.sort_by_key(|fact| fact.tone == Tone::Plain);
+            summary.sort_by_key(|fact| (fact.tone == Tone::Plain, fact.label.is_empty()));
             let hidden = summary.drain(room - 1..).count();
             summary.push(Fact::new("", format!("{hidden} more lines under ?")));
         }

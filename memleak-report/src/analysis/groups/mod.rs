@@ -1,0 +1,133 @@
+//! Verdicts on a census's groups, from successive counts.
+
+mod diff;
+#[cfg(test)]
+mod tests;
+
+pub use diff::diff;
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::shape::Threshold;
+use super::{History, Level, SiteKey, footprint, rank};
+use crate::model::{Census, Group, Judgement, Pattern, Verdict};
+use crate::units;
+
+/// A group that gains less, or fewer blocks, is as likely to be a small table that is filling.
+const MIN_BYTES: f64 = (32 << 10) as f64;
+const MIN_BLOCKS: f64 = 6.0;
+/// A heap has hundreds of groups, and each is judged at every report.
+const BEYOND_CHANCE: f64 = 5.0;
+/// Few groups are mostly lost, and those are suspect already.
+const BEYOND_CHANCE_IF_LOST: f64 = 3.0;
+/// A snapshot keeps this many groups.
+pub const MAX_GROUPS: usize = 200;
+const LIVE: u64 = 0;
+
+/// The counts of one target over time.
+#[derive(Default)]
+pub struct CensusHistory {
+    history: History,
+    counts: usize,
+    /// The time of the first count.
+    start: f64,
+}
+
+/// What each figure gained from one count to the next, by key.
+pub type Gains = FxHashMap<u64, f64>;
+
+/// The figures of a count that are followed over time, by key.
+pub fn figures(census: &Census) -> impl Iterator<Item = (u64, f64)> {
+    let live = census.heaps.iter().map(|heap| heap.bytes as f64).sum();
+    let free = census.heaps.iter().map(|heap| (free_key(&heap.name), heap.free_bytes as f64));
+    let groups = census.groups.iter().map(|group| (group.key.0, group.bytes as f64));
+    groups.chain(free).chain([(LIVE, live)])
+}
+
+fn free_key(heap: &str) -> u64 {
+    xxh3_64(heap.as_bytes())
+}
+
+fn key(figure: u64) -> SiteKey {
+    SiteKey { stack: StackId(figure), backing: None }
+}
+
+impl CensusHistory {
+    /// For counts that are as far apart as whole snapshots.
+    pub fn of_windows() -> Self {
+        Self { history: History::of_windows(), ..Self::default() }
+    }
+
+    /// Adds a count, as what each figure has gained since the first.
+    pub fn push(&mut self, seconds: f64, gained: &Gains) {
+        if self.counts == 0 {
+            self.start = seconds;
+        }
+        self.counts += 1;
+        let levels = gained.iter().filter(|(_, gained)| **gained != 0.0);
+        let levels: Vec<_> = levels.map(|(&it, &gained)| (key(it), Level::of(gained))).collect();
+        self.history.push(seconds - self.start, &levels, None);
+    }
+
+    /// Gives the latest count its verdicts, and keeps its most suspect groups.
+    pub fn judge(&self, census: &mut Census) {
+        for group in &mut census.groups {
+            group.judgement = self.judge_group(group);
+        }
+        for heap in &mut census.heaps {
+            let threshold = Threshold { wanders: BEYOND_CHANCE, ..footprint::THRESHOLD };
+            let free = self.history.judge_above(key(free_key(&heap.name)), threshold);
+            heap.free_bytes_per_second = free.bytes_per_second.filter(|_| free.is_finding());
+        }
+        let live = self.history.judge_above(key(LIVE), footprint::THRESHOLD);
+        census.live = Judgement { series: self.history.series(key(LIVE)), ..live };
+        let seconds = self.history.timeline().seconds.into_iter();
+        census.timeline = seconds.map(|at| ((at + self.start) * 1e3).round() / 1e3).collect();
+        rank_groups(census);
+    }
+
+    fn judge_group(&self, group: &Group) -> Judgement {
+        let bytes = match group.size {
+            _ if group.is_mapping() => footprint::MIN_GAIN,
+            size => MIN_BYTES.max(MIN_BLOCKS * size.unwrap_or(0) as f64),
+        };
+        // Blocks that come and go independently differ by the root of twice their number.
+        let in_use = group.bytes.saturating_sub(group.holding.unreferenced_bytes.unwrap_or(0));
+        let chance = (2.0 * in_use as f64 * group.mean_size()).sqrt();
+        let threshold = if group.is_lost() {
+            Threshold { bytes: bytes.max(BEYOND_CHANCE_IF_LOST * chance), ..Threshold::default() }
+        } else {
+            let steady_bytes = if group.is_mapping() { bytes } else { BEYOND_CHANCE * chance };
+            Threshold { bytes, wanders: BEYOND_CHANCE, steady_bytes }
+        };
+        let mut judgement = self.history.judge_above(key(group.key.0), threshold);
+        let gained = units::bytes(judgement.net_bytes.unwrap_or(0) as f64);
+        if self.counts < 2 {
+            judgement = Judgement::default();
+        } else if judgement.pattern == Some(Pattern::Slowing) && self.history.shortfall().is_none()
+        {
+            judgement.evidence =
+                Some(format!("gained {gained}, too little or too unevenly to tell"));
+        }
+        judgement
+    }
+}
+
+/// The growing groups first, the fastest on top; then the others by all that they hold. A group that
+/// only hangs off another goes by its own size, and so comes after it.
+pub fn rank_groups(census: &mut Census) {
+    let weight = |group: &Group| match group.judgement.verdict {
+        Verdict::Growing => (true, group.judgement.bytes_per_second.unwrap_or(0.0)),
+        _ => (false, group.retained_bytes.unwrap_or(group.bytes) as f64),
+    };
+    census.groups.sort_by(|a, b| {
+        let ((a_grows, a_weight), (b_grows, b_weight)) = (weight(a), weight(b));
+        b_grows.cmp(&a_grows).then(b_weight.total_cmp(&a_weight)).then(a.key.cmp(&b.key))
+    });
+    census.groups_omitted += census.groups.len().saturating_sub(MAX_GROUPS) as u64;
+    census.groups.truncate(MAX_GROUPS);
+    for group in census.groups.iter_mut().skip(rank::SERIES) {
+        group.judgement.series = Vec::new();
+    }
+}

@@ -1,0 +1,75 @@
+use super::*;
+use crate::model::{Holding, SiteHash};
+
+/// A service with `groups` sizes, each of some 350 blocks that live for up to 20 s. The first size
+/// also leaks. It is counted twice a second, and judged every 5 s.
+struct Service {
+    deaths: Vec<Vec<f64>>,
+    leaked: f64,
+    rng: fastrand::Rng,
+}
+
+impl Service {
+    fn count(&mut self, now: f64, leak: f64, lost: bool) -> Census {
+        self.leaked += leak / 2.0;
+        let groups = self.deaths.iter_mut().zip(1..).map(|(deaths, key)| {
+            deaths.retain(|&death| death > now);
+            let births = (0..175).filter(|_| self.rng.f64() < 0.1).count();
+            deaths.extend((0..births).map(|_| now + 20.0 * self.rng.f64()));
+            let leaked = if key == 1 { self.leaked as u64 } else { 0 };
+            let count = deaths.len() as u64 + leaked;
+            let unreferenced_bytes = Some(if lost { leaked * 1000 } else { 0 });
+            let holding = Holding { unreferenced_bytes, ..Holding::default() };
+            Group {
+                key: SiteHash(key),
+                size: Some(1000),
+                count,
+                bytes: count * 1000,
+                holding,
+                ..Group::default()
+            }
+        });
+        Census { groups: groups.collect(), ..Census::default() }
+    }
+}
+
+/// Each time that a group was growing: when, which, and how fast.
+fn alarms(seed: u64, groups: usize, seconds: u32, leak: f64, lost: bool) -> Vec<(u32, u64, f64)> {
+    let rng = fastrand::Rng::with_seed(seed);
+    let mut service = Service { deaths: vec![Vec::new(); groups], leaked: leak * 3600.0, rng };
+    (-50..0).for_each(|step| drop(service.count(f64::from(step) / 2.0, leak, lost)));
+    let (mut history, mut first, mut alarms) =
+        (CensusHistory::default(), Gains::default(), Vec::new());
+    for step in 0..=2 * seconds {
+        let mut census = service.count(f64::from(step) / 2.0, leak, lost);
+        let gained =
+            figures(&census).map(|(key, now)| (key, now - *first.entry(key).or_insert(now)));
+        history.push(f64::from(step) / 2.0, &gained.collect());
+        if step % 10 == 0 {
+            history.judge(&mut census);
+            let growing = census.groups.iter().filter(|group| group.judgement.is_finding());
+            let rate = |group: &Group| group.judgement.bytes_per_second.unwrap();
+            alarms.extend(growing.map(|group| (step / 2, group.key.0, rate(group))));
+        }
+    }
+    alarms
+}
+
+#[test]
+fn none_of_a_hundred_wandering_groups_is_growing() {
+    for seed in 0..4 {
+        assert_eq!(alarms(seed, 100, 60, 0.0, false), [], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_slow_leak_shows_through_the_blocks_of_its_size() {
+    for (leak, lost, seconds) in [(50.0, false, 20), (5.0, false, 90), (1.0, true, 180)] {
+        let found = (0..10).filter(|&seed| {
+            let is_right = |alarm: &(u32, u64, f64)| (alarm.2 / (leak * 1000.0) - 1.0).abs() < 0.3;
+            alarms(seed, 1, seconds, leak, lost).iter().any(is_right)
+        });
+        let found = found.count();
+        assert!(found >= 9, "{leak} blocks a second were found {found} times of 10");
+    }
+}
