@@ -7,5 +7,6 @@ pub mod elf;
 pub mod heap;
 pub mod memory;
 pub mod procfs;
+pub mod ptrace;
 pub mod symbols;
 pub mod sync;

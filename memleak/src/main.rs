@@ -10,9 +10,11 @@ mod tracer;
 
 use std::process::ExitCode;
 
+use memleak_process::ptrace::helper;
+
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == scan::pause::helper::NAME) {
-        return scan::pause::helper::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if std::env::args_os().next().is_some_and(|name| name == helper::NAME) {
+        return helper::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     cli::main()
 }

@@ -109,6 +109,13 @@ pub fn threads(pid: u32) -> std::io::Result<impl Iterator<Item = NonZeroU32>> {
     Ok(tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()))
 }
 
+/// The threads that have not exited.
+pub fn live_threads(pid: u32) -> std::io::Result<Vec<u32>> {
+    // A zombie has let go of its root directory.
+    let is_live = |tid: &u32| std::fs::read_link(format!("/proc/{pid}/task/{tid}/root")).is_ok();
+    Ok(threads(pid)?.map(u32::from).filter(is_live).collect())
+}
+
 pub fn stat(pid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }

@@ -8,10 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+pub use memleak_process::memory::Thread;
+pub use memleak_process::procfs::process::live_threads;
+use memleak_process::ptrace::RED_ZONE;
 
 use super::graph::Class;
-use crate::machine::RED_ZONE;
 
 /// A thread library's guard is no larger; a runtime's reserve for its heap is.
 const MAX_GUARD: u64 = 1 << 20;
@@ -39,22 +40,6 @@ pub enum AreaKind {
     Other,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Thread {
-    pub tid: u32,
-    /// Unknown while the thread runs.
-    pub stack_pointer: Option<u64>,
-    /// Those that are known.
-    pub registers: Vec<u64>,
-}
-
-/// The threads that have not exited.
-pub fn live_threads(pid: u32) -> io::Result<Vec<u32>> {
-    let tids = memleak_process::procfs::process::threads(pid)?.map(u32::from);
-    // A zombie has let go of its root directory.
-    Ok(tids.filter(|&tid| task_path(pid, tid).join("root").read_link().is_ok()).collect())
-}
-
 /// The `/proc` directory of one of `threads`: an exited main thread's shows no memory.
 pub fn any_task(pid: u32, threads: &[u32]) -> Result<PathBuf> {
     Ok(task_path(pid, *threads.first().context("it has exited")?))
@@ -74,13 +59,16 @@ pub fn task_path(pid: u32, tid: u32) -> PathBuf {
     format!("/proc/{pid}/task/{tid}").into()
 }
 
-impl Thread {
-    /// What the kernel tells of a thread that is blocked: its system call, then `sp` and `pc`.
-    pub fn glimpse(pid: u32, tid: u32) -> Self {
-        let text = std::fs::read_to_string(task_path(pid, tid).join("syscall")).unwrap_or_default();
-        let number = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
-        let registers: Vec<_> = text.split_whitespace().filter_map(number).collect();
-        Self { tid, stack_pointer: registers.iter().rev().nth(1).copied(), registers }
+/// What the kernel tells of a thread that is blocked: its system call, then `sp` and `pc`.
+pub fn glimpse(pid: u32, tid: u32) -> Thread {
+    let text = std::fs::read_to_string(task_path(pid, tid).join("syscall")).unwrap_or_default();
+    let number = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+    let registers: Vec<_> = text.split_whitespace().filter_map(number).collect();
+    Thread {
+        tid,
+        stack_pointer: registers.iter().rev().nth(1).copied(),
+        registers,
+        ..Thread::default()
     }
 }
 

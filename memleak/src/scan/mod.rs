@@ -6,7 +6,6 @@ mod holders;
 mod layout;
 mod memory;
 mod naming;
-pub mod pause;
 mod peek;
 mod process;
 mod progress;

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memleak_process::ptrace::Pause;
 use memleak_report::units;
 
 use super::graph::{Class, Graph, MAX_LINKS, Node, Reach, Root};
 use super::layout::{self, Area, AreaKind, Thread};
 use super::memory::{ProcessMemory, STREAMING, WORD, Window};
-use super::pause::Pause;
 use super::progress::Progress;
 use super::{Doubt, glibc};
 
@@ -115,7 +115,7 @@ impl Scanner<'_> {
         let survey = glibc::survey(&memory, allocator_data(&areas), anonymous, &mut nodes);
 
         self.progress.begin(self.pid, "looking for pointers", written);
-        let glimpse = || tids.iter().map(|&tid| Thread::glimpse(self.pid, tid)).collect();
+        let glimpse = || tids.iter().map(|&tid| layout::glimpse(self.pid, tid)).collect();
         let threads = paused.map_or_else(glimpse, Vec::from);
         let roots = without(areas.iter().map(|area| area.roots(&threads)), &survey.free);
         drop(survey.free);

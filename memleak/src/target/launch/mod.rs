@@ -1,7 +1,6 @@
 //! Starting the target, and holding it at its entry point until the probes are live. By then the
 //! loader has mapped its libraries, and none of the program's own code has run.
 
-mod breakpoint;
 mod user;
 
 use std::io;
@@ -10,12 +9,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, anyhow, bail};
+use memleak_process::ptrace::{Breakpoint, Tracee};
 use rustix::process::{
     Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-use self::breakpoint::Breakpoint;
 use self::user::User;
 
 /// The child gets SIGTERM when this is dropped, or when the thread that launched it ends.
@@ -42,7 +41,7 @@ impl Launched {
             user.as_ref().map_or(Ok(()), User::assume)?;
             drop_capabilities()?;
             set_parent_process_death_signal(Some(Signal::TERM))?;
-            ptrace(libc::PTRACE_TRACEME, None, 0)
+            Tracee::trace_me()
         };
         // SAFETY: the closure only makes system calls; it neither allocates nor takes a lock.
         let child =
@@ -51,7 +50,8 @@ impl Launched {
                     anyhow!("cannot run {program}: there is no such program; give its path")
                 }
                 _ if error.raw_os_error() == Some(libc::EPERM) => {
-                anyhow!("cannot run {program}: holding it at its start needs ptrace, which is denied or in use; start it yourself and use -p")
+anyhow!("cannot run {program}: holding it at its start needs ptrace, which is denied \
+                     or in use; start it yourself and use -p")
             }
             _ => anyhow!("cannot run {program}: {error}"),
             })?;
@@ -65,20 +65,19 @@ impl Launched {
     }
 
     fn run_to_entry(&self) -> Result<()> {
-        let pid = Pid::from_child(&self.child);
-        wait_for_trap(pid)?;
-        ptrace(libc::PTRACE_SETOPTIONS, Some(pid), libc::PTRACE_O_EXITKILL as usize)?;
-        let breakpoint = Breakpoint::at_entry(pid)?;
-        ptrace(libc::PTRACE_CONT, Some(pid), 0)?;
-        wait_for_trap(pid)?;
+        let tracee = Tracee(self.pid());
+        wait_for_trap(&self.child)?;
+        tracee.kill_when_tracer_exits()?;
+        let breakpoint = Breakpoint::at_entry(tracee)?;
+        tracee.resume(None)?;
+        wait_for_trap(&self.child)?;
         breakpoint.remove()
     }
 
     /// Lets it run, if it is still held. Only the thread that started it can.
     pub fn release(&mut self) -> Result<()> {
         if std::mem::take(&mut self.held) {
-            ptrace(libc::PTRACE_DETACH, Some(Pid::from_child(&self.child)), 0)
-                .context("cannot release the command")?;
+            Tracee(self.pid()).detach().context("cannot release the command")?;
         }
         Ok(())
     }
@@ -106,26 +105,18 @@ fn drop_capabilities() -> io::Result<()> {
 }
 
 /// Other signals are passed on.
-fn wait_for_trap(pid: Pid) -> Result<()> {
+fn wait_for_trap(child: &Child) -> Result<()> {
+    let pid = Pid::from_child(child);
     loop {
         let (_, status) = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))?
             .context("it is gone")?;
         match (status.stopping_signal(), status.exit_status()) {
             (Some(libc::SIGTRAP), _) => return Ok(()),
-            (Some(signal), _) => ptrace(libc::PTRACE_CONT, Some(pid), signal as usize)?,
+            (signal @ Some(_), _) => Tracee(child.id()).resume(signal)?,
             (None, Some(code)) => {
                 bail!("it exited with status {code} while its libraries were loading")
             }
             (None, None) => bail!("it was killed while its libraries were loading"),
         }
-    }
-}
-
-/// For the requests that take no address, and a number as their data.
-fn ptrace(request: libc::c_uint, pid: Option<Pid>, data: usize) -> io::Result<()> {
-    // SAFETY: none of the requests that this module makes here reads or writes our memory.
-    match unsafe { libc::ptrace(request, Pid::as_raw(pid), 0usize, data) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
     }
 }

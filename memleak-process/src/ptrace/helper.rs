@@ -5,15 +5,18 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::ptr::null_mut;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use memleak_report::units;
 use serde::{Deserialize, Serialize};
 
 use super::registers;
-use crate::scan::layout::{self, Thread};
+use super::tracee::Tracee;
+use crate::memory::Thread;
+use crate::procfs::process::live_threads;
+use crate::procfs::usage::{field, read_lossy};
 
 /// The program name under which memleak is this helper, and calls [`serve`].
 pub const NAME: &str = "memleak-pause";
@@ -24,7 +27,21 @@ pub(super) struct Request {
     pub limit: Duration,
 }
 
-pub(super) type Answer = Result<Vec<Thread>, String>;
+/// How a [`Thread`] is sent.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Thread")]
+struct ThreadFields {
+    tid: u32,
+    name: String,
+    stack_pointer: Option<u64>,
+    thread_pointer: Option<u64>,
+    registers: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stopped(#[serde(with = "ThreadFields")] pub Thread);
+
+pub(super) type Answer = Result<Vec<Stopped>, String>;
 
 /// Takes a line with the request, answers with a line, and holds the threads until the next line.
 pub fn serve() -> Result<()> {
@@ -56,24 +73,24 @@ fn die_after(limit: Duration) -> io::Result<()> {
     if armed { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-fn stop(pid: u32) -> Result<Vec<Thread>> {
+fn stop(pid: u32) -> Result<Vec<Stopped>> {
     let mut seized = BTreeMap::<u32, Option<Thread>>::new();
     loop {
-        // Only a list that was taken while every known thread stood still is known to be whole.
-        let mut settled = true;
-        let live = layout::live_threads(pid)?;
+        // Only a list that was taken while every known thread stood still has them all.
+        let mut complete = true;
+        let live = live_threads(pid)?;
         for &tid in &live {
             if let Some(Some(_)) = seized.get(&tid) {
                 continue;
             }
-            settled = false;
+            complete = false;
             if seized.contains_key(&tid) || seize(pid, tid)? {
-                // Waiting would take the stop's signal.
-                seized.insert(tid, registers::read(tid).ok());
+                // This polls, because `waitpid` would take away a signal that the thread stopped for.
+                seized.insert(tid, registers::read(Tracee(tid)).ok());
             }
         }
-        if settled {
-            return Ok(seized.into_values().flatten().collect());
+        if complete {
+            return Ok(seized.into_values().flatten().map(Stopped).collect());
         }
         std::thread::sleep(Duration::from_micros(200));
     }
@@ -81,24 +98,13 @@ fn stop(pid: u32) -> Result<Vec<Thread>> {
 
 /// Returns false for a thread that is exiting.
 fn seize(pid: u32, tid: u32) -> Result<bool> {
-    let request = |request| {
-        // SAFETY: neither of the two requests reads or writes memory.
-        match unsafe { libc::ptrace(request, tid.cast_signed(), 0usize, 0usize) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    };
-    let Err(error) = request(libc::PTRACE_SEIZE).and_then(|()| request(libc::PTRACE_INTERRUPT))
-    else {
-        return Ok(true);
-    };
-    if !layout::live_threads(pid)?.contains(&tid) {
+    let Err(error) = Tracee(tid).seize() else { return Ok(true) };
+    if !live_threads(pid)?.contains(&tid) {
         return Ok(false);
     }
-    let status = std::fs::read(layout::task_path(pid, tid).join("status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    match status.lines().find_map(|line| line.strip_prefix("TracerPid:")).map(str::trim) {
-        Some("0") | None => Err(error).context("ptrace was refused"),
-        Some(tracer) => bail!("process {} is already debugging it", units::printable(tracer)),
+    let status = read_lossy(Path::new(&format!("/proc/{tid}/status"))).unwrap_or_default();
+    match field(&status, "TracerPid:") {
+        Some(0) | None => Err(error).context("ptrace was refused"),
+        Some(tracer) => bail!("process {tracer} is already debugging it"),
     }
 }

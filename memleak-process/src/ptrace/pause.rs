@@ -2,9 +2,6 @@
 //!
 //! A [helper] process does the holding, so that the limit does not depend on memleak running.
 
-pub mod helper;
-mod registers;
-
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
@@ -13,15 +10,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::layout::Thread;
+use super::helper;
+use crate::memory::Thread;
 
 /// The process resumes when this is dropped, or when the thread that started it ends.
 pub struct Pause {
+    /// With their registers, for `LiveMemory::set_registers`.
     pub threads: Vec<Thread>,
     helper: Child,
 }
 
 impl Pause {
+    /// The running program must call [`helper::serve`] when it is started as [`helper::NAME`].
     pub fn start(pid: u32, limit: Duration) -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0(helper::NAME).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -43,7 +43,7 @@ impl Pause {
                 status => bail!("the process that was to hold it failed ({status})"),
             }
         };
-        pause.threads = answer.map_err(anyhow::Error::msg)?;
+        pause.threads = answer.map_err(anyhow::Error::msg)?.into_iter().map(|it| it.0).collect();
         Ok(pause)
     }
 
