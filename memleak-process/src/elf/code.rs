@@ -4,13 +4,13 @@ use std::cell::{Cell, RefCell};
 
 use rustc_hash::FxHashMap;
 
-use super::arch::{Instruction, LONGEST_INSTRUCTION};
+use super::arch::{Instruction, MAX_INSTRUCTION_BYTES};
 use super::file::Elf;
 
 const BLOCK: u64 = 4096;
-const MOST_BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1024;
 /// This bounds the time of every analysis. jemalloc takes a tenth of it.
-const MOST_DECODED: u32 = 1 << 20;
+const MAX_DECODED: u32 = 1 << 20;
 
 pub struct Code<'a> {
     pub elf: &'a Elf,
@@ -21,7 +21,7 @@ pub struct Code<'a> {
 
 impl<'a> Code<'a> {
     pub fn new(elf: &'a Elf) -> Self {
-        Self { elf, blocks: RefCell::default(), allowance: Cell::new(MOST_DECODED) }
+        Self { elf, blocks: RefCell::default(), allowance: Cell::new(MAX_DECODED) }
     }
 
     /// `None` outside executable segments, where the bytes are no instruction, and past the limit.
@@ -31,13 +31,13 @@ impl<'a> Code<'a> {
         let (start, skip) = (rest.offset / BLOCK * BLOCK, (rest.offset % BLOCK) as usize);
         let mut blocks = self.blocks.borrow_mut();
         if !blocks.contains_key(&start) {
-            if blocks.len() == MOST_BLOCKS {
+            if blocks.len() == MAX_BLOCKS {
                 blocks.clear();
             }
-            let size = (BLOCK + LONGEST_INSTRUCTION as u64).min(self.elf.source.size - start);
-            blocks.insert(start, self.elf.source.read(start, size).ok()?);
+            let size = (BLOCK + MAX_INSTRUCTION_BYTES as u64).min(self.elf.reader.size - start);
+            blocks.insert(start, self.elf.reader.read(start, size).ok()?);
         }
-        let size = rest.size.min(LONGEST_INSTRUCTION as u64) as usize;
+        let size = rest.size.min(MAX_INSTRUCTION_BYTES as u64) as usize;
         (self.elf.arch.decode)(&blocks[&start][skip..][..size], address)
     }
 

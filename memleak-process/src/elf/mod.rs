@@ -6,14 +6,7 @@
 mod arch;
 mod code;
 mod file;
-#[cfg(test)]
-mod fixture;
-#[cfg(test)]
-mod fuzz;
 mod probes;
-
-#[cfg(test)]
-mod tests;
 mod unwind;
 
 use std::fs::File;
@@ -22,10 +15,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use file::{Elf, Foreign, Segment};
+use file::{Elf, Segment};
+pub use file::{Foreign, Sections};
 use memleak_common::unwind::Row;
-pub use probes::{Choice, Discovery, Pool, Probe};
+pub use probes::{Discovery, Pool, Probe, ProbeOptions, ProbeOptions as Choice};
 pub use unwind::Coverage;
+
+/// For the tests in `tests/tests/elf`, which need Debian's libraries and cross compilers.
+#[doc(hidden)]
+pub mod internals {
+    pub use super::arch::{Effect, Flow, Target};
+    pub use super::code::Code;
+    pub use super::file::Elf;
+    pub use super::probes::{LOADER_HOOK, discover};
+    pub use super::unwind::{MISSING, coverage, functions, gaps, inferred_rows, rows};
+}
 
 /// An executable or a shared library. Only its headers stay in memory.
 pub struct Binary {
@@ -41,7 +45,7 @@ impl Binary {
     }
 
     pub fn file(&self) -> &Arc<File> {
-        &self.elf.source.file
+        &self.elf.reader.file
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -78,7 +82,7 @@ impl Binary {
             Some(id) if id.bytes.len() >= 8 && id.offset + 8 <= first.size.min(4096) => id.offset,
             _ => SECTION_TABLE_OFFSET,
         };
-        let word = self.elf.source.read(offset, 8).ok()?.try_into().ok()?;
+        let word = self.elf.reader.read(offset, 8).ok()?.try_into().ok()?;
         Some((first.address.checked_add(offset)?, u64::from_le_bytes(word)))
     }
 
@@ -96,10 +100,10 @@ impl Binary {
     /// `debug_file` gives the file that its symbols were moved to, if there is one.
     pub fn probes(
         &self,
-        choice: &Choice,
+        options: &ProbeOptions,
         debug_file: impl FnOnce() -> Option<File>,
     ) -> Result<Discovery> {
-        probes::discover(&self.elf, choice, debug_file)
+        probes::discover(&self.elf, options, debug_file)
     }
 
     fn first_segment(&self) -> Option<&Segment> {

@@ -1,6 +1,5 @@
 //! The executable memory of a process, and the files behind it.
 
-use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::num::NonZeroU32;
@@ -12,15 +11,19 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
+use super::maps::{self, Mapping, without_deleted};
+
+pub type Origin = CodeKind;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
     pub addresses: Range<u64>,
     pub file_offset: u64,
-    pub origin: Origin,
+    pub origin: CodeKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum CodeKind {
     /// `path` is as the process sees it.
     File {
         path: PathBuf,
@@ -47,45 +50,27 @@ pub struct Found {
 
 /// In order of address. `tid` is any live thread of the process.
 pub fn list(tid: NonZeroU32) -> io::Result<Vec<Code>> {
-    Ok(std::fs::read(format!("/proc/{tid}/maps"))?
-        .split(|&byte| byte == b'\n')
-        .filter_map(parse)
-        .collect())
-}
-
-/// Parsed here because a path need not be UTF-8.
-fn parse(line: &[u8]) -> Option<Code> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
-    if !access.contains('x') {
-        return None;
-    }
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (start, end) = range.split_once('-')?;
-    let name = fields.next().unwrap_or_default().trim_ascii_start();
-    let origin = match name {
-        b"[vdso]" => Origin::Vdso,
-        // The return probes' trampoline must stay unknown for the unwinder to see through it.
-        b"[vsyscall]" | b"[uprobes]" | b"[uprobes-trampoline]" => return None,
-        [b'/', ..] => {
-            let path = without_deleted(name).into();
-            Origin::File { path, inode: inode.parse().ok()? }
-        }
-        _ => Origin::Anonymous,
-    };
-    Some(Code { addresses: hex(start)?..hex(end)?, file_offset: hex(offset)?, origin })
-}
-
-fn without_deleted(name: &[u8]) -> &Path {
-    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).as_ref()
+    let mappings = maps::read(Path::new(&format!("/proc/{tid}")))?;
+    Ok(mappings.into_iter().filter_map(Code::of).collect())
 }
 
 impl Code {
+    fn of(mapping: Mapping) -> Option<Self> {
+        let origin = match (mapping.file(), mapping.path.as_os_str().as_bytes()) {
+            _ if !mapping.executable => return None,
+            (Some(path), _) => CodeKind::File { path: path.into(), inode: mapping.file_id.1 },
+            (_, b"[vdso]") => CodeKind::Vdso,
+            // The return probes' trampoline must stay unknown for the unwinder to see through it.
+            (_, b"[vsyscall]" | b"[uprobes]" | b"[uprobes-trampoline]") => return None,
+            _ => CodeKind::Anonymous,
+        };
+        Some(Self { addresses: mapping.range, file_offset: mapping.offset, origin })
+    }
+
     /// The very file that is mapped, even in a container or after it was replaced on disk. Without
     /// the capability for that, the file at its path will do if it is still the same one.
     pub fn find_file(&self, tid: NonZeroU32) -> io::Result<Found> {
-        let Origin::File { path, inode } = &self.origin else {
+        let CodeKind::File { path, inode } = &self.origin else {
             return Err(io::ErrorKind::NotFound.into());
         };
         let Range { start, end } = self.addresses;
@@ -125,7 +110,7 @@ impl Found {
     /// On some file systems the listing's inode is not the one that `stat` gives.
     fn is_at(&self, path: &Path) -> bool {
         std::fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
-            .is_ok_and(|link| without_deleted(link.as_os_str().as_bytes()) == path)
+            .is_ok_and(|link| without_deleted(&link) == path)
     }
 
     pub fn open(&self) -> io::Result<File> {
@@ -148,8 +133,10 @@ pub fn reopen(handle: &File) -> io::Result<File> {
 /// The vDSO as a file. Every 64-bit process has the same one, so this is a copy of our own.
 pub fn vdso() -> io::Result<File> {
     let ours = list(super::process::own_pid())?;
-    let vdso =
-        ours.into_iter().find(|code| code.origin == Origin::Vdso).ok_or(io::ErrorKind::NotFound)?;
+    let vdso = ours
+        .into_iter()
+        .find(|code| code.origin == CodeKind::Vdso)
+        .ok_or(io::ErrorKind::NotFound)?;
     let mut image = vec![0; (vdso.addresses.end - vdso.addresses.start) as usize];
     File::open("/proc/self/mem")?.read_exact_at(&mut image, vdso.addresses.start)?;
     let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
@@ -159,20 +146,26 @@ pub fn vdso() -> io::Result<File> {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsStr;
+
     use super::*;
+
+    fn parse(line: &[u8]) -> Option<Code> {
+        Code::of(Mapping::parse(line).unwrap())
+    }
 
     #[test]
     fn paths_keep_their_spaces_and_odd_bytes() {
         let code =
             parse(b"7f00-7f80 r-xp 00026000 fe:00 77     /opt/my lib/\xff.so (deleted)").unwrap();
         let path = OsStr::from_bytes(b"/opt/my lib/\xff.so").into();
-        let origin = Origin::File { path, inode: 77 };
+        let origin = CodeKind::File { path, inode: 77 };
         assert_eq!(code, Code { addresses: 0x7f00..0x7f80, file_offset: 0x26000, origin });
     }
 
     #[test]
     fn only_code_that_can_hold_frames_is_listed() {
-        assert_eq!(parse(b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().origin, Origin::Anonymous);
+        assert_eq!(parse(b"1000-2000 rwxp 00000000 00:00 0 ").unwrap().origin, CodeKind::Anonymous);
         assert_eq!(parse(b"1000-2000 rw-p 00000000 00:00 0 [heap]"), None);
         assert_eq!(parse(b"1000-2000 --xp 00000000 00:00 0   [uprobes]"), None);
     }

@@ -6,18 +6,18 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use memleak_report::model::{Limit, LimitOwner};
+use memleak_report::model::{FileDiagnostic, Limit, LimitOwner};
 use procfs::process::MountInfo;
 use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::usage::{field, read_lossy};
+use super::usage::{field, read_lossy, usage};
 
 /// The kernel's fixed inode number for the cgroup namespace that it starts with.
 const HOST_NAMESPACE: u64 = 0xEFFF_FFFB;
 
 /// Of the machine's memory and the limits on the process's cgroup and its ancestors, the one with
-/// the least room left. None if the process has gone, or if [`note`] says that it is unknown.
+/// the least room left. None if the process has gone, or if [`diagnostic`] says that it is unknown.
 pub fn limit(pid: u32) -> Option<Limit> {
     let cgroup = cgroup_limit(pid).ok()?;
     let machine = read_lossy(Path::new("/proc/meminfo")).and_then(|meminfo| {
@@ -31,35 +31,37 @@ pub fn limit(pid: u32) -> Option<Limit> {
 }
 
 /// What a report must say if the process's limit is unknown.
+pub fn diagnostic(pid: u32) -> Option<FileDiagnostic> {
+    let is_live = || usage(pid, &mut Default::default()).is_some();
+    (cgroup_limit(pid).is_err() && is_live()).then_some(FileDiagnostic::LimitUnknown)
+}
+
+/// The same, as text.
 pub fn note(pid: u32) -> Option<String> {
-    (cgroup_limit(pid).is_err() && super::usage::usage(pid, &mut Default::default()).is_some()).then(|| {
-        "The target's memory limit is unknown, since memleak cannot see all of its cgroups. Run memleak \
-         on the host, or in a container that is privileged and shares the host's PID namespace."
-            .into()
-    })
+    diagnostic(pid).map(|diagnostic| diagnostic.to_string())
 }
 
 /// No limit was found, but a cgroup that cannot be seen may have one.
 struct Unknown;
 
 fn cgroup_limit(pid: u32) -> Result<Option<Limit>, Unknown> {
-    let own = Sighting::through(Path::new("/proc/self"), pid).unwrap_or_default();
-    let best = if own.whole { None } else { Sighting::as_init(pid) };
-    match best.filter(|init| init.whole || init.limit.is_some()).unwrap_or(own) {
-        Sighting { limit: None, whole: false } => Err(Unknown),
-        Sighting { limit, .. } => Ok(limit),
+    let own = CgroupView::through(Path::new("/proc/self"), pid).unwrap_or_default();
+    let best = if own.complete { None } else { CgroupView::as_init(pid) };
+    match best.filter(|init| init.complete || init.limit.is_some()).unwrap_or(own) {
+        CgroupView { limit: None, complete: false } => Err(Unknown),
+        CgroupView { limit, .. } => Ok(limit),
     }
 }
 
 /// What one process's mounts show of another's cgroups.
 #[derive(Default)]
-struct Sighting {
+struct CgroupView {
     limit: Option<Limit>,
     /// Whether they show the cgroup and all of its ancestors.
-    whole: bool,
+    complete: bool,
 }
 
-impl Sighting {
+impl CgroupView {
     /// `viewer` is a directory in `/proc`. Paths are as the calling thread's cgroup namespace has
     /// them.
     fn through(viewer: &Path, pid: u32) -> Option<Self> {
@@ -69,8 +71,8 @@ impl Sighting {
             .metadata()
             .is_ok_and(|namespace| namespace.ino() == HOST_NAMESPACE);
         // The topmost cgroup has no limit, so nothing need be mounted.
-        if on_host && in_charge(&groups).is_none_or(|group| group.pathname == "/") {
-            return Some(Self { limit: None, whole: true });
+        if on_host && memory_cgroup(&groups).is_none_or(|group| group.pathname == "/") {
+            return Some(Self { limit: None, complete: true });
         }
         let mounts = read_lossy(&viewer.join("mountinfo"))?;
         let mounts: Vec<_> =
@@ -78,7 +80,7 @@ impl Sighting {
         let mut cgroup = Cgroup::locate(&groups, &mounts)?;
         cgroup.mount = viewer.join("root").join(cgroup.mount.strip_prefix("/").ok()?);
         let found = cgroup.mount.join(&cgroup.path).is_dir();
-        found.then(|| Self { limit: cgroup.limit(), whole: on_host && cgroup.from_top })
+        found.then(|| Self { limit: cgroup.limit(), complete: on_host && cgroup.from_top })
     }
 
     /// From a container that shares the host's PID namespace, process 1 has the host's view.
@@ -96,7 +98,7 @@ impl Sighting {
 
 /// On a hybrid system both versions are mounted, and a version 1 memory controller is the one in
 /// charge.
-fn in_charge(groups: &[ProcessCGroup]) -> Option<&ProcessCGroup> {
+fn memory_cgroup(groups: &[ProcessCGroup]) -> Option<&ProcessCGroup> {
     let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
     v1.or_else(|| groups.iter().find(|group| group.hierarchy == 0))
 }
@@ -135,7 +137,7 @@ struct Cgroup {
 impl Cgroup {
     /// Of several mounts, takes the one that shows the most ancestors.
     fn locate(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Self> {
-        let group = in_charge(groups)?;
+        let group = memory_cgroup(groups)?;
         let located = mounts.iter().filter_map(|mount| {
             let controller = match (group.hierarchy, mount.fs_type.as_str()) {
                 (1.., "cgroup") if mount.super_options.contains_key("memory") => &V1,
@@ -239,7 +241,7 @@ mod tests {
     #[test]
     fn a_live_process_has_a_limit_or_a_note() {
         let pid = std::process::id();
-        assert_ne!(limit(pid).is_some(), note(pid).is_some());
-        assert_eq!((limit(u32::MAX), note(u32::MAX)), (None, None));
+        assert_ne!(limit(pid).is_some(), diagnostic(pid).is_some());
+        assert_eq!((limit(u32::MAX), diagnostic(u32::MAX)), (None, None));
     }
 }

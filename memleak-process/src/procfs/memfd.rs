@@ -3,15 +3,17 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use super::usage::{read_lossy, through_live_thread};
+use super::maps;
+use super::usage::through_live_thread;
+pub use crate::clock::thread_cpu;
 
-/// A server may have a million descriptors, so listing them gets one part in this many of the time.
-const TIME_SHARE: u32 = 400;
+/// A server may have a million descriptors, so listing them may take only 1/400 of the time.
+const WAIT_FACTOR: u32 = 400;
 
 /// The last count, and when the next is affordable.
 #[derive(Default)]
@@ -27,15 +29,10 @@ impl Memfds {
         if self.due.is_none_or(|due| due <= Instant::now()) {
             let before = thread_cpu();
             self.last = through_live_thread(pid, unmapped).unwrap_or(self.last);
-            self.due = Some(Instant::now() + (thread_cpu() - before) * TIME_SHARE);
+            self.due = Some(Instant::now() + (thread_cpu() - before) * WAIT_FACTOR);
         }
         self.last
     }
-}
-
-/// The CPU time that the calling thread has used.
-pub fn thread_cpu() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn unmapped(directory: &Path) -> Option<(u64, u64)> {
@@ -55,14 +52,13 @@ fn unmapped(directory: &Path) -> Option<(u64, u64)> {
                 StatxFlags::INO | StatxFlags::BLOCKS,
             )
         {
-            let key =
-                format!("{:02x}:{:02x} {}", file.stx_dev_major, file.stx_dev_minor, file.stx_ino);
+            let key = (rustix::fs::makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino);
             files.entry(key).or_insert((file.stx_blocks * 512, 0)).1 += 1;
         }
     }
     if !files.is_empty() {
-        for line in read_lossy(&directory.join("maps"))?.lines() {
-            files.remove(&line.split(' ').skip(3).take(2).collect::<Vec<_>>().join(" "));
+        for mapping in maps::read(directory).ok()? {
+            files.remove(&mapping.file_id);
         }
     }
     Some(files.into_values().fold((0, 0), |sum, file| (sum.0 + file.0, sum.1 + file.1)))

@@ -3,6 +3,7 @@
 mod access;
 pub mod code;
 pub mod limit;
+pub mod maps;
 pub mod memfd;
 pub mod process;
 pub mod runtime;

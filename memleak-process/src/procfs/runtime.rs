@@ -5,14 +5,15 @@ use std::path::Path;
 
 use memleak_report::model::Runtime;
 
-use super::usage::{read_lossy, through_live_thread};
+use super::maps;
+use super::usage::through_live_thread;
 use crate::elf::Binary;
 
 pub fn detect(pid: u32) -> Option<Runtime> {
     through_live_thread(pid, |directory| {
-        let maps = read_lossy(&directory.join("maps")).filter(|maps| !maps.is_empty())?;
-        let code = maps.lines().filter(|line| line.contains(" r-xp "));
-        let named = code.filter_map(|line| Runtime::of_module(&line[line.find('/')?..])).next();
+        let mappings = maps::read(directory).ok().filter(|list| !list.is_empty())?;
+        let mut code = mappings.iter().filter(|it| it.executable && !it.writable && !it.shared);
+        let named = code.find_map(|it| Runtime::of_module(&it.file()?.to_string_lossy()));
         Some(named.or_else(|| is_go(&directory.join("exe")).then_some(Runtime::Go)))
     })?
 }

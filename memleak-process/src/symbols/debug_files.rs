@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sections::Sections;
+use crate::elf::Sections;
 use crate::procfs::Access;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
@@ -26,12 +26,12 @@ pub enum Detail {
 /// A module's own file, and those that were split off it.
 pub struct DebugFiles {
     pub module: Arc<File>,
-    pub separate: Option<Found>,
+    pub separate: Option<DebugFile>,
     /// The dwz file that the debug information refers to.
-    pub shared: Option<Found>,
+    pub shared: Option<DebugFile>,
 }
 
-pub struct Found {
+pub struct DebugFile {
     pub file: File,
     pub path: PathBuf,
 }
@@ -100,7 +100,7 @@ fn separate(
     path: &Path,
     build_id: Option<&[u8]>,
     access: &Access,
-) -> Option<Found> {
+) -> Option<DebugFile> {
     first_match(&candidates(link.as_ref(), path, build_id), access, |file, sections| {
         // A link that bears the module's own name finds the module itself first.
         (sections.has(".debug_info") || sections.has(".symtab"))
@@ -111,7 +111,7 @@ fn separate(
     })
 }
 
-fn shared(file: &File, path: &Path, access: &Access) -> Option<Found> {
+fn shared(file: &File, path: &Path, access: &Access) -> Option<DebugFile> {
     let (link, build_id) = Sections::read(file)?.shared_link()?;
     let candidates = [by_build_id(&build_id)?, path.parent()?.join(link)];
     first_match(&candidates, access, |_, sections| sections.build_id().as_ref() == Some(&build_id))
@@ -122,11 +122,11 @@ fn first_match(
     candidates: &[PathBuf],
     access: &Access,
     matches: impl Fn(&File, &Sections) -> bool,
-) -> Option<Found> {
+) -> Option<DebugFile> {
     [Access::open, Access::open_on_host].into_iter().find_map(|open| {
         candidates.iter().find_map(|path| {
             let file = open(access, path).ok()?;
-            matches(&file, &Sections::read(&file)?).then(|| Found { file, path: path.clone() })
+            matches(&file, &Sections::read(&file)?).then(|| DebugFile { file, path: path.clone() })
         })
     })
 }

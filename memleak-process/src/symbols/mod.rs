@@ -6,20 +6,20 @@ mod module;
 mod names;
 mod perf_map;
 pub mod sandbox;
-mod sections;
 mod stripped;
 mod table;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use debug_files::{DebugFiles, Detail, hex};
 use memleak_common::stack::{Frame, ModuleId};
+use memleak_report::model::FileDiagnostic;
+pub use memleak_report::model::perf_map_advice;
 use module::Module;
-pub use module::Source;
-pub use perf_map::{PerfMap, advice as perf_map_advice};
+pub use module::{ModuleKind, ModuleKind as Source};
+pub use perf_map::PerfMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use table::Named;
 
@@ -40,8 +40,8 @@ impl Symbols {
         Self::default()
     }
 
-    pub fn add_module(&self, id: ModuleId, source: Source) {
-        let module = Arc::new(Mutex::new(Module::new(source)));
+    pub fn add_module(&self, id: ModuleId, kind: ModuleKind) {
+        let module = Arc::new(Mutex::new(Module::new(kind)));
         lock(&self.modules).insert(id, module);
     }
 
@@ -73,17 +73,19 @@ impl Symbols {
             offsets.sort_unstable();
             offsets.dedup();
             if started.elapsed() < MAX_TIME {
-                module.learn(&offsets);
+                module.resolve(&offsets);
             }
             modules.insert(*id, module);
         }
         let modules = modules.iter().map(|(id, module)| (*id, &**module)).collect();
         let mut named = table::build(stacks, &modules);
-        named.notes = notes(&modules);
+        named.diagnostics.extend(modules.values().filter_map(|module| module.diagnostic.clone()));
+        named.diagnostics.extend(missing_perf_map(&modules));
         let is_stripped = |described: &_| {
             modules.values().any(|module| module.described == *described && module.is_stripped())
         };
-        named.notes.extend(stripped::note(&named, is_stripped));
+        named.diagnostics.extend(stripped::diagnostic(&named, is_stripped));
+        named.notes = named.diagnostics.iter().map(ToString::to_string).collect();
         named
     }
 }
@@ -95,10 +97,10 @@ pub struct Variable {
 }
 
 /// The variable that covers each of `offsets`, by the module's symbol tables.
-pub fn variables(source: Source, offsets: &[u64]) -> Vec<Option<Variable>> {
-    let mut module = Module::new(source);
+pub fn variables(kind: ModuleKind, offsets: &[u64]) -> Vec<Option<Variable>> {
+    let mut module = Module::new(kind);
     module.lines = false;
-    module.learn(offsets);
+    module.resolve(offsets);
     let variable = |&offset: &u64| {
         let place = module.place(offset)?;
         let name = names::variable(place.symbol()?).into();
@@ -107,14 +109,8 @@ pub fn variables(source: Source, offsets: &[u64]) -> Vec<Option<Variable>> {
     offsets.iter().map(variable).collect()
 }
 
-fn notes(modules: &BTreeMap<ModuleId, &Module>) -> Vec<String> {
-    let mut notes: Vec<_> = modules.values().filter_map(|module| module.trouble.clone()).collect();
-    if let Some(map) = modules.values().filter_map(|m| m.perf_map()).find(|map| !map.exists()) {
-        let advice = perf_map::advice(modules.values().map(|m| Path::new(&m.described.path)));
-        notes.push(format!(
-            "JIT frames have no names, since the target has no perf map ({}): {advice}.",
-            map.path().display()
-        ));
-    }
-    notes
+fn missing_perf_map(modules: &BTreeMap<ModuleId, &Module>) -> Option<FileDiagnostic> {
+    let map = modules.values().filter_map(|module| module.perf_map()).find(|map| !map.exists())?;
+    let modules = modules.values().map(|module| module.described.path.clone().into()).collect();
+    Some(FileDiagnostic::NoPerfMap { path: map.path().into(), modules })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use memleak_report::model;
+use memleak_report::model::{self, FileDiagnostic};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +20,7 @@ use crate::procfs::Access;
 const MAX_CACHED: usize = 50_000;
 
 /// Where a module's names come from.
-pub enum Source {
+pub enum ModuleKind {
     /// `path` is the file's name in the target's root.
     File {
         file: Arc<File>,
@@ -40,17 +40,17 @@ pub struct Module {
     /// What this module adds to a site's `id` and to its `key`.
     pub id: u64,
     pub key: u64,
-    origin: Origin,
+    resolver: Resolver,
     /// Whether to read debug information, if there is any.
     pub lines: bool,
     places: FxHashMap<u64, Place>,
     /// Why names or lines are missing, if something went wrong.
-    pub trouble: Option<String>,
+    pub diagnostic: Option<FileDiagnostic>,
     /// The same, if it will not be tried again.
-    given_up: Option<String>,
+    given_up: Option<FileDiagnostic>,
 }
 
-enum Origin {
+enum Resolver {
     /// Debug files are looked for only when a frame needs them.
     Unopened {
         file: Arc<File>,
@@ -65,14 +65,16 @@ enum Origin {
 }
 
 impl Module {
-    pub fn new(source: Source) -> Self {
-        let (path, build_id, origin) = match source {
-            Source::File { file, path, build_id, access } => {
+    pub fn new(kind: ModuleKind) -> Self {
+        let (path, build_id, resolver) = match kind {
+            ModuleKind::File { file, path, build_id, access } => {
                 let described = (path.clone(), build_id.as_deref().map(hex));
-                (described.0, described.1, Origin::Unopened { file, path, build_id, access })
+                (described.0, described.1, Resolver::Unopened { file, path, build_id, access })
             }
-            Source::Jit { access } => ("[jit]".into(), None, Origin::Jit(PerfMap::new(access))),
-            Source::Kernel => ("[kernel]".into(), None, Origin::Kernel),
+            ModuleKind::Jit { access } => {
+                ("[jit]".into(), None, Resolver::Jit(PerfMap::new(access)))
+            }
+            ModuleKind::Kernel => ("[kernel]".into(), None, Resolver::Kernel),
         };
         let key = xxh3_64(names::stable_module(&path).as_bytes());
         let path = names::shown(&path.to_string_lossy());
@@ -82,29 +84,29 @@ impl Module {
             described,
             id,
             key,
-            origin,
+            resolver,
             lines: true,
             places: FxHashMap::default(),
-            trouble: None,
+            diagnostic: None,
             given_up: None,
         }
     }
 
     pub fn perf_map(&self) -> Option<&PerfMap> {
-        match &self.origin {
-            Origin::Jit(map) => Some(map),
+        match &self.resolver {
+            Resolver::Jit(map) => Some(map),
             _ => None,
         }
     }
 
     /// Whether only its exported functions have names, for lack of a symbol table or a debug file.
     pub fn is_stripped(&self) -> bool {
-        matches!(&self.origin, Origin::Files(files) if files.detail() == Detail::Exported)
+        matches!(&self.resolver, Resolver::Files(files) if files.detail() == Detail::Exported)
     }
 
     /// Whether offsets are addresses, which differ from one run to the next.
     pub fn moves(&self) -> bool {
-        matches!(self.origin, Origin::Jit(_) | Origin::Kernel)
+        matches!(self.resolver, Resolver::Jit(_) | Resolver::Kernel)
     }
 
     pub fn place(&self, offset: u64) -> Option<&Place> {
@@ -112,12 +114,12 @@ impl Module {
     }
 
     /// Looks up those of the sorted `offsets` that are not known yet.
-    pub fn learn(&mut self, offsets: &[u64]) {
-        self.trouble.clone_from(&self.given_up);
+    pub fn resolve(&mut self, offsets: &[u64]) {
+        self.diagnostic.clone_from(&self.given_up);
         if self.places.len() > MAX_CACHED {
             self.places.retain(|offset, _| offsets.binary_search(offset).is_ok());
         }
-        if let Origin::Jit(map) = &mut self.origin
+        if let Resolver::Jit(map) = &mut self.resolver
             && map.refresh()
         {
             self.places.retain(|_, place| place.symbol().is_some());
@@ -131,51 +133,44 @@ impl Module {
             match self.look_up(&new) {
                 Ok(places) => return self.places.extend(new.into_iter().zip(places)),
                 Err(error) if error.is::<NotStarted>() => {
-                    let path = &self.described.path;
-                    self.trouble = Some(format!(
-                        "Frames in {path} lack names for now ({error}); the next report tries again."
-                    ));
+                    let (path, reason) = (self.described.path.clone(), error.to_string());
+                    self.diagnostic = Some(FileDiagnostic::NamesDelayed { path, reason });
                     return;
                 }
-                Err(error) => self.settle_for_less(&error),
+                Err(error) => self.give_up(&error),
             }
         }
     }
 
     fn look_up(&mut self, offsets: &[u64]) -> Result<Vec<Place>> {
-        match &self.origin {
-            Origin::Unopened { file, path, build_id, access } => {
+        match &self.resolver {
+            Resolver::Unopened { file, path, build_id, access } => {
                 let files = DebugFiles::find(file.clone(), path, build_id.as_deref(), access);
                 let lines = self.lines && files.detail() == Detail::Lines;
                 let places = sandbox::in_files(&files, lines, offsets);
                 // The search takes threads, so it may have failed for the same reason.
                 if !places.as_ref().is_err_and(|error| error.is::<NotStarted>()) {
-                    (self.lines, self.origin) = (lines, Origin::Files(files));
+                    (self.lines, self.resolver) = (lines, Resolver::Files(files));
                 }
                 places
             }
-            Origin::Files(files) => sandbox::in_files(files, self.lines, offsets),
-            Origin::Jit(map) => Ok(map.look_up(offsets)),
-            Origin::Kernel => sandbox::in_kernel(offsets),
-            Origin::Unreadable => Ok(Vec::new()),
+            Resolver::Files(files) => sandbox::in_files(files, self.lines, offsets),
+            Resolver::Jit(map) => Ok(map.look_up(offsets)),
+            Resolver::Kernel => sandbox::in_kernel(offsets),
+            Resolver::Unreadable => Ok(Vec::new()),
         }
     }
 
     /// Gives up what failed, so that a bad file costs its time limit once and not in every report.
-    fn settle_for_less(&mut self, error: &anyhow::Error) {
-        let (what, lost) = match &mut self.origin {
-            Origin::Files(_) if self.lines => {
-                self.lines = false;
-                ("debug information", "lines")
-            }
-            origin => {
-                *origin = Origin::Unreadable;
-                ("symbols", "names")
-            }
-        };
-        let (path, why) = (&self.described.path, names::shown(&format!("{error:#}")));
-        self.given_up =
-            Some(format!("Frames in {path} lack {lost}: its {what} could not be read ({why})."));
-        self.trouble.clone_from(&self.given_up);
+    fn give_up(&mut self, error: &anyhow::Error) {
+        let (path, reason) = (self.described.path.clone(), names::shown(&format!("{error:#}")));
+        self.given_up = Some(if self.lines && matches!(self.resolver, Resolver::Files(_)) {
+            self.lines = false;
+            FileDiagnostic::BadDebugInformation { path, reason }
+        } else {
+            self.resolver = Resolver::Unreadable;
+            FileDiagnostic::BadSymbols { path, reason }
+        });
+        self.diagnostic.clone_from(&self.given_up);
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::lookup::Place;
@@ -114,29 +114,6 @@ fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
     (size <= MAX_FUNCTION && !name.is_empty()).then_some((start, size, name))
 }
 
-/// How to make the runtime in `modules` write a perf map.
-pub fn advice<'a>(modules: impl IntoIterator<Item = &'a Path>) -> &'static str {
-    const RUNTIMES: [(&str, &str); 4] = [
-        ("node", "start Node with --perf-basic-prof --interpreted-frames-native-stack"),
-        (
-            "jvm",
-            "run `jcmd PID Compiler.perfmap`, and start the JVM with -XX:+PreserveFramePointer",
-        ),
-        ("coreclr", "start .NET with DOTNET_PerfMapEnabled=1"),
-        ("python", "start Python 3.12 or later with -X perf"),
-    ];
-    let advice = |path: &Path| {
-        let name = path.file_name()?.to_str()?;
-        let name = name.strip_prefix("lib").unwrap_or(name);
-        RUNTIMES.iter().position(|(runtime, _)| name.starts_with(runtime))
-    };
-    modules.into_iter().filter_map(advice).min().map_or(
-        "Node writes one with --perf-basic-prof, the JVM with `jcmd PID Compiler.perfmap`, .NET with \
-         DOTNET_PerfMapEnabled=1 and Python 3.12 with -X perf",
-        |runtime| RUNTIMES[runtime].1,
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -210,14 +187,5 @@ mod tests {
             }
         }
         assert!(named > 1000);
-    }
-
-    #[test]
-    fn the_advice_fits_the_runtime() {
-        let advice = |path| advice([Path::new("/lib/libc.so.6"), Path::new(path)]);
-        assert!(advice("/usr/lib/libnode.so.115").starts_with("start Node"));
-        assert!(advice("/usr/lib/jvm/lib/server/libjvm.so").starts_with("run `jcmd"));
-        assert!(advice("/usr/bin/python3.13").starts_with("start Python"));
-        assert!(advice("/usr/bin/luajit").contains("DOTNET_PerfMapEnabled"));
     }
 }

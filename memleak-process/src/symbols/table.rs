@@ -17,7 +17,9 @@ pub struct Named {
     pub modules: Vec<model::Module>,
     pub frames: Vec<model::Frame>,
     pub stacks: Vec<NamedStack>,
-    /// Why names are missing, a sentence each.
+    /// Why names are missing.
+    pub diagnostics: Vec<model::FileDiagnostic>,
+    /// The same, as text.
     pub notes: Vec<String>,
 }
 
@@ -118,7 +120,7 @@ fn mix(seed: u64, word: u64) -> u64 {
 mod tests {
     use std::io::Write;
 
-    use super::super::{Source, Symbols};
+    use super::super::{ModuleKind, Symbols};
     use super::*;
     use crate::procfs::Access;
 
@@ -126,12 +128,12 @@ mod tests {
     fn jit_frames_are_named_as_the_map_grows_and_after_it_is_gone() {
         let symbols = Symbols::start();
         let access = Access::of(std::process::id()).unwrap();
-        symbols.add_module(ModuleId(1), Source::Jit { access });
+        symbols.add_module(ModuleId(1), ModuleKind::Jit { access });
         let stacks = [0x1004, 0x2004, 0x3008, 0x1004].map(|at| [Frame::new(ModuleId(1), at)]);
         let stacks = stacks.each_ref().map(|stack| &stack[..]);
         let named = symbols.name(&stacks);
         assert!(named.frames.iter().all(|frame| frame.function.is_none()));
-        assert!(named.notes[0].contains("--perf-basic-prof"), "{:?}", named.notes);
+        assert!(named.diagnostics[0].to_string().contains("--perf-basic-prof"), "{named:?}");
 
         let path = format!("/tmp/perf-{}.map", std::process::id());
         let mut map = std::fs::File::create(&path).unwrap();
@@ -139,7 +141,7 @@ mod tests {
         let named = symbols.name(&stacks);
         std::fs::remove_file(path).unwrap();
         assert_eq!(named.frames[0].function.as_deref(), Some("JS:*leak a.js:1:1"));
-        assert_eq!((&named.frames[1].function, named.notes.len()), (&None, 0));
+        assert_eq!((&named.frames[1].function, named.diagnostics.len()), (&None, 0));
 
         writeln!(map, "2000 10 JS:*leak a.js:1:1\n3000 10 JS:~leak a.js:1:1").unwrap();
         let [a, b, c, again] = &symbols.name(&stacks).stacks[..] else { panic!() };

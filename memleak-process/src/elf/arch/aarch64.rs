@@ -7,7 +7,7 @@ use memleak_common::unwind::Kind;
 use object::elf;
 
 use super::{
-    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet,
+    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, KnownStub, RegisterSet,
     Target,
 };
 
@@ -30,11 +30,11 @@ pub static AARCH64: Arch = Arch {
         stack_pointer: gimli::AArch64::SP,
         frame_pointer: gimli::AArch64::X29,
     },
-    landmarks: &[
+    stubs: &[
         // mov x8, #SYS_rt_sigreturn; svc 0
-        Landmark { bytes: b"\x68\x11\x80\xd2\x01\0\0\xd4", kind: Kind::Signal },
+        KnownStub { bytes: b"\x68\x11\x80\xd2\x01\0\0\xd4", kind: Kind::Signal },
         // A new thread in musl: blr x1; mov x8, #SYS_exit; svc 0
-        Landmark { bytes: b"\x20\0\x3f\xd6\xa8\x0b\x80\xd2\x01\0\0\xd4", kind: Kind::End },
+        KnownStub { bytes: b"\x20\0\x3f\xd6\xa8\x0b\x80\xd2\x01\0\0\xd4", kind: Kind::End },
     ],
 };
 
@@ -191,79 +191,5 @@ fn load_or_store(word: Word, it: &mut Instruction) {
     if let Some(change) = written_back {
         it.writes = it.writes.with(base);
         it.stack_change = Some(if base == SP { change } else { 0 });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::elf::code::Code;
-    use crate::elf::fixture::{self, ARM_GLIBC};
-
-    fn register(name: &str) -> Option<Register> {
-        let number = name.strip_prefix(['x', 'w']).and_then(|number| number.parse().ok());
-        number.map(Register).or((name == "sp").then_some(SP))
-    }
-
-    fn number(text: &str) -> Option<i64> {
-        let text = text.strip_prefix('#')?;
-        text.strip_prefix("0x").map_or(text.parse().ok(), |hex| i64::from_str_radix(hex, 16).ok())
-    }
-
-    #[test]
-    fn the_decoder_agrees_with_objdump() {
-        let elf = fixture::open(ARM_GLIBC);
-        let code = Code::new(&elf);
-        for (address, text) in fixture::disassemble(&elf, ARM_GLIBC).iter().step_by(3) {
-            let it = code.at(*address).unwrap();
-            let text = text.split(['<', '/']).next().unwrap();
-            let words: Vec<_> =
-                text.split([' ', '\t', ',', '[', ']', '!']).filter(|it| !it.is_empty()).collect();
-            let (mnemonic, last) = (words[0], words[words.len() - 1]);
-            let operand = |index: usize| words.get(index).and_then(|word| register(word));
-            let context = format!("{address:#x} {text}: {it:?}");
-
-            match it.flow {
-                Flow::Branch(to, _)
-                | Flow::Jump(Target::Address(to))
-                | Flow::Call(Target::Address(to)) => {
-                    assert_eq!(format!("{to:x}"), last, "{context}");
-                }
-                Flow::Next => {
-                    let branches = ["b", "bl", "br", "blr", "ret", "cbz", "cbnz", "tbz", "tbnz"];
-                    assert!(!branches.contains(&mnemonic.split('.').next().unwrap()), "{context}");
-                    let only_reads = ["st", "cmp", "cmn", "ccm", "tst"]
-                        .iter()
-                        .any(|it| mnemonic.starts_with(it));
-                    let written = [
-                        operand(1).filter(|_| !only_reads),
-                        operand(2).filter(|_| mnemonic == "ldp"),
-                    ];
-                    assert!(
-                        written.into_iter().flatten().all(|to| it.writes.contains(to)),
-                        "{context}"
-                    );
-                    assert!(
-                        !mnemonic.starts_with("st") || it.stores || text.contains("[sp"),
-                        "{context}"
-                    );
-                }
-                _ => {}
-            }
-            if let Effect::Copy { to, from } = it.effect {
-                assert_eq!((operand(1), operand(2)), (Some(to), Some(from)), "{context}");
-                assert!(mnemonic == "mov" && !text.contains('w') || last == "#0x0", "{context}");
-            }
-            let change = match words[..] {
-                _ if text.contains("[sp], ") || text.contains("[sp, ") && text.contains('!') => {
-                    number(last)
-                }
-                ["add", "sp", "sp", amount] => number(amount),
-                ["sub", "sp", "sp", amount] => number(amount).map(|amount| -amount),
-                [_, "sp", ..] => continue,
-                _ => Some(0),
-            };
-            assert!(it.stack_change.is_none() || it.stack_change == change, "{context}");
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! All that is particular to a processor. The rest of `binary` sees only these types.
+//! All that is particular to a processor. The rest of `elf` sees only these types.
 
 mod aarch64;
 mod x86_64;
@@ -9,7 +9,7 @@ use memleak_common::unwind::Kind;
 use x86_64::X86_64;
 
 /// The most bytes that a decoder looks at.
-pub const LONGEST_INSTRUCTION: usize = 16;
+pub const MAX_INSTRUCTION_BYTES: usize = 16;
 
 pub struct Arch {
     /// As in [`std::env::consts::ARCH`].
@@ -30,7 +30,7 @@ pub struct Arch {
     /// The types of relocation that fill a slot with a function's address.
     pub slot_relocations: [u32; 3],
     pub dwarf: Dwarf,
-    pub landmarks: &'static [Landmark],
+    pub stubs: &'static [KnownStub],
 }
 
 pub struct Call {
@@ -46,7 +46,7 @@ pub struct Dwarf {
 }
 
 /// Code that C libraries and the vDSO have in assembly without unwind data, known by its bytes.
-pub struct Landmark {
+pub struct KnownStub {
     pub bytes: &'static [u8],
     pub kind: Kind,
 }

@@ -9,7 +9,7 @@ use memleak_common::unwind::Kind;
 use object::elf;
 
 use super::{
-    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, Landmark, RegisterSet,
+    Arch, Call, Condition, Dwarf, Effect, Flow, Handling, Instruction, KnownStub, RegisterSet,
     Target,
 };
 
@@ -39,11 +39,11 @@ pub static X86_64: Arch = Arch {
         stack_pointer: gimli::X86_64::RSP,
         frame_pointer: gimli::X86_64::RBP,
     },
-    landmarks: &[
+    stubs: &[
         // mov $SYS_rt_sigreturn, %rax; syscall
-        Landmark { bytes: b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", kind: Kind::Signal },
+        KnownStub { bytes: b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", kind: Kind::Signal },
         // A new thread in musl: xor %ebp, %ebp; pop %rdi; call *%r9; mov %eax, %edi
-        Landmark { bytes: b"\x31\xed\x5f\x41\xff\xd1\x89\xc7", kind: Kind::End },
+        KnownStub { bytes: b"\x31\xed\x5f\x41\xff\xd1\x89\xc7", kind: Kind::End },
     ],
 };
 

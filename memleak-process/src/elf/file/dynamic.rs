@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use super::symbols::Table;
 use super::{Elf, Extent, Symbol, SymbolKind};
 
-const MOST_TAGS: u64 = 4096;
-const LARGEST_RELOCATIONS: u64 = 256 << 20;
-const MOST_SLOTS: usize = 256 << 10;
-const LONGEST_HASH_CHAIN: u64 = 4096;
-const LONGEST_IMPORT: u64 = 256;
+const MAX_TAGS: u64 = 4096;
+const MAX_RELOCATION_BYTES: u64 = 256 << 20;
+const MAX_SLOTS: usize = 256 << 10;
+const MAX_HASH_CHAIN: u64 = 4096;
+const MAX_IMPORT_BYTES: u64 = 256;
 
 /// What the loader stores in a slot of the global offset table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,22 +61,22 @@ impl Tags<'_> {
 
     /// Only the hash tables know how many symbols there are.
     fn symbol_count(&self) -> Option<u64> {
-        let source = &self.elf.source;
-        let word = |table, index| source.entry::<U32<LE>>(table, index).map(|word| word.get(LE));
+        let reader = &self.elf.reader;
+        let word = |table, index| reader.entry::<U32<LE>>(table, index).map(|word| word.get(LE));
         if let Some(table) = self.rest(elf::DT_HASH) {
             return word(table, 1).ok().map(u64::from);
         }
         let table = self.rest(elf::DT_GNU_HASH)?;
-        let header: GnuHashHeader<LE> = source.entry(table, 0).ok()?;
+        let header: GnuHashHeader<LE> = reader.entry(table, 0).ok()?;
         let first_bucket = 4 + 2 * u64::from(header.bloom_count.get(LE));
         let bucket_count = u64::from(header.bucket_count.get(LE));
         let buckets =
-            source.array::<U32<LE>>(table.offset + 4 * first_bucket, bucket_count).ok()?;
+            reader.array::<U32<LE>>(table.offset + 4 * first_bucket, bucket_count).ok()?;
         let last_chain = u64::from(buckets.iter().map(|bucket| bucket.get(LE)).max()?);
         let start = first_bucket
             + bucket_count
             + last_chain.checked_sub(header.symbol_base.get(LE).into())?;
-        let last = (0..LONGEST_HASH_CHAIN)
+        let last = (0..MAX_HASH_CHAIN)
             .find(|link| word(table, start + link).map_or(true, |hash| hash & 1 == 1))?;
         Some(last_chain + last + 1)
     }
@@ -85,7 +85,7 @@ impl Tags<'_> {
 impl Elf {
     fn tags(&self) -> Tags<'_> {
         let entries = self.dynamic.and_then(|Extent { offset, size }| {
-            self.source.array(offset, (size / size_of::<Dyn64<LE>>() as u64).min(MOST_TAGS)).ok()
+            self.reader.array(offset, (size / size_of::<Dyn64<LE>>() as u64).min(MAX_TAGS)).ok()
         });
         Tags { elf: self, entries: entries.unwrap_or_default() }
     }
@@ -109,10 +109,10 @@ impl Elf {
                 .collect(),
         };
         let mut relocations = FxHashMap::default();
-        for table in tables.into_iter().filter(|table| table.size <= LARGEST_RELOCATIONS) {
-            let _ = self.source.for_each(table, |_, relocation: &Rela64<LE>| {
+        for table in tables.into_iter().filter(|table| table.size <= MAX_RELOCATION_BYTES) {
+            let _ = self.reader.for_each(table, |_, relocation: &Rela64<LE>| {
                 if self.arch.slot_relocations.contains(&relocation.r_type(LE, false))
-                    && relocations.len() < MOST_SLOTS
+                    && relocations.len() < MAX_SLOTS
                 {
                     relocations.insert(relocation.r_offset.get(LE), *relocation);
                 }
@@ -130,14 +130,14 @@ impl Slots<'_> {
             index => u64::from(index),
         };
         let Table { entries, strings } = self.symbols?;
-        let entry: Sym64<LE> = self.elf.source.entry(entries, index).ok()?;
+        let entry: Sym64<LE> = self.elf.reader.entry(entries, index).ok()?;
         if let Some(Symbol { address, kind: SymbolKind::Function, .. }) = Symbol::defined_by(&entry)
         {
             return Some(Binding::Own(address));
         }
         let start = u64::from(entry.st_name.get(LE));
-        let size = strings.size.checked_sub(start)?.min(LONGEST_IMPORT);
-        let text = self.elf.source.read(strings.offset + start, size).ok()?;
+        let size = strings.size.checked_sub(start)?.min(MAX_IMPORT_BYTES);
+        let text = self.elf.reader.read(strings.offset + start, size).ok()?;
         let name = std::ffi::CStr::from_bytes_until_nul(&text).ok()?;
         Some(Binding::Named(name.to_string_lossy().into()))
     }

@@ -4,30 +4,31 @@
 //! when they are there and whole.
 
 mod dynamic;
-mod source;
+mod reader;
+mod sections;
 mod symbols;
 
-use std::fmt;
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 pub use dynamic::{Binding, Slots};
 use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::NoteIterator;
-pub use source::{Extent, LARGEST_READ, Source};
+pub use reader::{Extent, Foreign, MAX_READ_BYTES, Reader};
+pub use sections::Sections;
 pub use symbols::{Symbol, SymbolKind, Symbols};
 
 use super::arch::Arch;
 
 /// Linkers write about a dozen, and each address is looked up among them.
-const MOST_PROGRAM_HEADERS: u16 = 128;
-const LARGEST_NOTES: u64 = 64 << 10;
-const LARGEST_SECTION_NAMES: u64 = 1 << 20;
-const LONGEST_BUILD_ID: usize = 64;
+const MAX_PROGRAM_HEADERS: u16 = 128;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+const MAX_BUILD_ID_BYTES: usize = 64;
 
 pub struct Elf {
-    pub source: Source,
+    pub reader: Reader,
     pub arch: &'static Arch,
     pub entry: u64,
     /// The loaded parts of the file.
@@ -64,19 +65,6 @@ pub struct BuildId {
     pub bytes: Vec<u8>,
 }
 
-/// The error for a sound file that is built for what is named here.
-#[derive(Debug)]
-pub struct Foreign(pub &'static str);
-
-impl fmt::Display for Foreign {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ours = std::env::consts::ARCH;
-        write!(f, "it is built for {}, and this memleak traces only {ours} code", self.0)
-    }
-}
-
-impl std::error::Error for Foreign {}
-
 impl Elf {
     pub fn open(file: File) -> Result<Self> {
         let (mut elf, header) = Self::with_sections(file)?;
@@ -90,11 +78,11 @@ impl Elf {
     }
 
     fn with_sections(file: File) -> Result<(Self, FileHeader64<LE>)> {
-        let source = Source::new(file)?;
-        let header = file_header(&source)?;
+        let reader = Reader::new(Arc::new(file))?;
+        let header = reader.file_header()?;
         let arch = Arch::of(header.e_machine.get(LE)).ok_or(Foreign("another processor"))?;
         let mut elf = Self {
-            source,
+            reader,
             arch,
             entry: header.e_entry.get(LE),
             segments: Vec::new(),
@@ -134,14 +122,14 @@ impl Elf {
 
     /// `None` unless the bytes lie in the file and their addresses do not wrap.
     fn segment(&self, address: u64, offset: u64, size: u64, executable: bool) -> Option<Segment> {
-        (self.source.holds(offset, size) && address.checked_add(size)? < 1 << 63)
+        (self.reader.holds(offset, size) && address.checked_add(size)? < 1 << 63)
             .then_some(Segment { address, offset, size, executable })
     }
 
     fn read_program_headers(&mut self, file: &FileHeader64<LE>) -> Result<()> {
         let count = file.e_phnum.get(LE);
-        ensure!(count <= MOST_PROGRAM_HEADERS, "it has too many program headers ({count})");
-        let headers = self.source.array::<ProgramHeader64<LE>>(file.e_phoff.get(LE), count.into());
+        ensure!(count <= MAX_PROGRAM_HEADERS, "it has too many program headers ({count})");
+        let headers = self.reader.array::<ProgramHeader64<LE>>(file.e_phoff.get(LE), count.into());
         for header in headers? {
             let (offset, size) = (header.p_offset.get(LE), header.p_filesz.get(LE));
             let executable = header.p_flags.get(LE) & elf::PF_X != 0;
@@ -166,7 +154,7 @@ impl Elf {
     }
 
     fn read_notes(&mut self, extent: Extent, align: u64) {
-        let Ok(bytes) = self.source.read(extent.offset, extent.size.min(LARGEST_NOTES)) else {
+        let Ok(bytes) = self.reader.read(extent.offset, extent.size.min(MAX_NOTE_BYTES)) else {
             return;
         };
         let Ok(notes) = NoteIterator::<FileHeader64<LE>>::new(LE, align, &bytes) else { return };
@@ -174,7 +162,7 @@ impl Elf {
             let id = note.desc();
             self.is_go |= note.name() == elf::ELF_NOTE_GO;
             if (note.name(), note.n_type(LE)) == (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID)
-                && (1..=LONGEST_BUILD_ID).contains(&id.len())
+                && (1..=MAX_BUILD_ID_BYTES).contains(&id.len())
             {
                 let offset = extent.offset + (id.as_ptr().addr() - bytes.as_ptr().addr()) as u64;
                 self.build_id = Some(BuildId { offset, bytes: id.to_vec() });
@@ -183,50 +171,33 @@ impl Elf {
     }
 
     fn read_section_headers(&mut self, file: &FileHeader64<LE>) {
-        let (offset, count) = (file.e_shoff.get(LE), file.e_shnum.get(LE));
-        let sections = self.source.array(offset, count.into()).unwrap_or_default();
-        let extent = |section: &SectionHeader64<LE>| Extent {
-            offset: section.sh_offset.get(LE),
-            size: section.sh_size.get(LE),
-        };
-        let names = sections
-            .get(usize::from(file.e_shstrndx.get(LE)))
-            .map(extent)
-            .and_then(|at| self.source.read(at.offset, at.size.min(LARGEST_SECTION_NAMES)).ok())
-            .unwrap_or_default();
-
-        for section in &sections {
-            let name = names.get(section.sh_name.get(LE) as usize..).unwrap_or_default();
-            let Extent { offset, size } = extent(section);
+        let handle = self.reader.file.clone();
+        let sections =
+            Sections::readable_part(Reader { file: &*handle, size: self.reader.size }, file);
+        for section in &sections.headers {
+            let name = sections.name(section);
+            let extent @ Extent { offset, size } = Extent::from(section);
             match section.sh_type.get(LE) {
-                _ if !self.source.holds(offset, size) => {}
+                _ if !self.reader.holds(offset, size) => {}
                 elf::SHT_NOBITS => {}
                 _ if section.sh_flags.get(LE) & u64::from(elf::SHF_EXECINSTR) != 0 => {
                     self.code_size = Some(self.code_size.unwrap_or(0).saturating_add(size));
                 }
                 elf::SHT_SYMTAB | elf::SHT_DYNSYM if self.symbol_tables.len() < 2 => {
-                    let strings = sections.get(section.sh_link.get(LE) as usize).map(extent);
-                    let entries = extent(section);
+                    let strings =
+                        sections.headers.get(section.sh_link.get(LE) as usize).map(Extent::from);
                     self.symbol_tables
-                        .extend(strings.map(|strings| symbols::Table { entries, strings }));
+                        .extend(strings.map(|strings| symbols::Table { entries: extent, strings }));
                 }
                 elf::SHT_RELA if self.relocations.len() < 2 => {
-                    self.relocations.push(extent(section));
+                    self.relocations.push(extent);
                 }
-                _ if name.starts_with(b".eh_frame\0") => {
+                _ if name == b".eh_frame" => {
                     self.eh_frame = self.segment(section.sh_addr.get(LE), offset, size, false);
                 }
-                _ if name.starts_with(b".rodata\0") => self.rodata = Some(extent(section)),
-                _ => self.is_go |= name.starts_with(b".go.buildinfo\0"),
+                _ if name == b".rodata" => self.rodata = Some(extent),
+                _ => self.is_go |= name == b".go.buildinfo",
             }
         }
     }
-}
-
-fn file_header(source: &Source) -> Result<FileHeader64<LE>> {
-    ensure!(source.read(0, 4).is_ok_and(|magic| magic == elf::ELFMAG), "it is not an ELF file");
-    let header = source.array::<FileHeader64<LE>>(0, 1)?[0];
-    ensure!(header.e_ident.class == elf::ELFCLASS64, Foreign("a 32-bit processor"));
-    ensure!(header.e_ident.data == elf::ELFDATA2LSB, Foreign("a big-endian processor"));
-    Ok(header)
 }

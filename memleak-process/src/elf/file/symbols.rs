@@ -5,12 +5,12 @@ use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Elf, Extent, Source};
+use super::{Elf, Extent, Reader};
 
-const MOST_SYMBOLS: u64 = 4 << 20;
-const LARGEST_STRINGS: u64 = 1 << 30;
+const MAX_SYMBOLS: u64 = 4 << 20;
+const MAX_STRING_BYTES: u64 = 1 << 30;
 /// How many symbols may share the wanted names, as static functions can.
-const MOST_MATCHES: usize = 4096;
+const MAX_MATCHES: usize = 4096;
 const STRING_WINDOW: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -64,8 +64,8 @@ impl Elf {
         let names: FxHashSet<&[u8]> = names.into_iter().map(str::as_bytes).collect();
         let mut found = Symbols::default();
         for table in self.symbol_tables() {
-            for (name, index) in table.search(&self.source, &names)? {
-                let entry = self.source.entry(table.entries, index.into())?;
+            for (name, index) in table.search(&self.reader, &names)? {
+                let entry = self.reader.entry(table.entries, index.into())?;
                 let Some(symbol) = Symbol::defined_by(&entry) else { continue };
                 let known = found.entry(String::from_utf8_lossy(name).into()).or_insert(symbol);
                 if symbol.global && !known.global {
@@ -87,15 +87,15 @@ impl Elf {
 impl Table {
     fn for_each_defined(
         self,
-        source: &Source,
+        reader: &Reader,
         mut visit: impl FnMut(u32, &Sym64<LE>),
     ) -> Result<()> {
         ensure!(
-            self.entries.size / size_of::<Sym64<LE>>() as u64 <= MOST_SYMBOLS
-                && self.strings.size <= LARGEST_STRINGS,
-            "its symbol table is over the limit of {MOST_SYMBOLS} symbols or 1 GiB of names"
+            self.entries.size / size_of::<Sym64<LE>>() as u64 <= MAX_SYMBOLS
+                && self.strings.size <= MAX_STRING_BYTES,
+            "its symbol table is over the limit of {MAX_SYMBOLS} symbols or 1 GiB of names"
         );
-        source.for_each(self.entries, |index, entry: &Sym64<LE>| {
+        reader.for_each(self.entries, |index, entry: &Sym64<LE>| {
             if entry.st_shndx.get(LE) != elf::SHN_UNDEF {
                 visit(index as u32, entry);
             }
@@ -105,11 +105,11 @@ impl Table {
     /// Visits the names in the order of their offsets, so that the strings are read once.
     fn search<'a>(
         self,
-        source: &Source,
+        reader: &Reader,
         names: &FxHashSet<&'a [u8]>,
     ) -> Result<Vec<(&'a [u8], u32)>> {
         let mut by_name = Vec::new();
-        self.for_each_defined(source, |index, entry| by_name.push((entry.st_name.get(LE), index)))?;
+        self.for_each_defined(reader, |index, entry| by_name.push((entry.st_name.get(LE), index)))?;
         by_name.sort_unstable();
 
         let reach = names.iter().map(|name| name.len() + 1).max().unwrap_or(0);
@@ -117,12 +117,12 @@ impl Table {
         let mut matches = Vec::new();
         for (offset, index) in by_name {
             let offset = u64::from(offset);
-            if offset >= self.strings.size || matches.len() == MOST_MATCHES {
+            if offset >= self.strings.size || matches.len() == MAX_MATCHES {
                 break;
             }
             if window.is_empty() || offset >= start + STRING_WINDOW {
                 let size = (STRING_WINDOW + reach as u64).min(self.strings.size - offset);
-                window = source.read(self.strings.offset.saturating_add(offset), size)?;
+                window = reader.read(self.strings.offset.saturating_add(offset), size)?;
                 start = offset;
             }
             let text = &window[(offset - start) as usize..];

@@ -7,18 +7,18 @@
 use memleak_common::cookie::{Cookie, Role};
 use rustc_hash::FxHashMap;
 
-use super::entry::Site;
+use super::entry::ProbePoint;
 use super::graph::{Destination, Graph, Node};
 use crate::elf::arch::{Arch, Effect, Flow, Handling};
 
-const LONGEST_EPILOGUE: usize = 32;
+const MAX_EPILOGUE_INSTRUCTIONS: usize = 32;
 /// A call may pass all of them, so more would not be cheaper.
-const MOST_BRANCHES: usize = 4;
+const MAX_BRANCHES: usize = 4;
 
 pub struct Epilogues<'a> {
     arch: &'a Arch,
     graph: &'a Graph,
-    /// The site of the function's other probe.
+    /// Where the function's other probe is.
     occupied: u64,
     predecessors: FxHashMap<u64, Vec<&'a Node>>,
 }
@@ -34,12 +34,12 @@ impl<'a> Epilogues<'a> {
         Some(Self { arch, graph, occupied, predecessors })
     }
 
-    /// Sites of which every call that reaches the `ret` at `address` takes exactly one.
-    pub fn before(&self, mut address: u64) -> Option<Vec<Site>> {
+    /// Probe points of which every call that reaches the `ret` at `address` takes exactly one.
+    pub fn before(&self, mut address: u64) -> Option<Vec<ProbePoint>> {
         let arch = self.arch;
         let (mut result, mut to_caller_sp) = (arch.result, i64::from(arch.call_pushes));
-        let mut sites = Vec::new();
-        for _ in 0..LONGEST_EPILOGUE {
+        let mut points = Vec::new();
+        for _ in 0..MAX_EPILOGUE_INSTRUCTIONS {
             let ways_in =
                 self.predecessors.get(&address).filter(|_| address != self.graph.entry)?;
             let mut above = None;
@@ -50,10 +50,10 @@ impl<'a> Epilogues<'a> {
                 }
                 let (pointer, to_caller_sp) = (Some(result), to_caller_sp.try_into().ok()?);
                 let exit = Cookie { pointer, to_caller_sp, ..Cookie::new(Role::Exit) };
-                sites.push(self.on_branch(node, address, exit)?);
+                points.push(self.on_branch(node, address, exit)?);
             }
             let Some(above) = above else {
-                return (sites.len() <= MOST_BRANCHES).then_some(sites);
+                return (points.len() <= MAX_BRANCHES).then_some(points);
             };
             result = match above.effect {
                 _ if above.writes.contains(arch.frame_pointer) => return None,
@@ -67,12 +67,12 @@ impl<'a> Epilogues<'a> {
         None
     }
 
-    fn on_branch(&self, node: &Node, towards: u64, exit: Cookie) -> Option<Site> {
+    fn on_branch(&self, node: &Node, towards: u64, exit: Cookie) -> Option<ProbePoint> {
         let branch = &node.instruction;
         let only_if = match branch.flow {
             Flow::Jump(_) => None,
             Flow::Branch(..) => {
-                // One site has one cookie, so it cannot serve a `ret` on each side.
+                // One probe point has one cookie, so it cannot serve a `ret` on each side.
                 let other = node.successors().find(|&next| next != towards);
                 if node.successors().count() == 2 && self.runs_into_return(other?) {
                     return None;
@@ -88,6 +88,6 @@ impl<'a> Epilogues<'a> {
 
     fn runs_into_return(&self, address: u64) -> bool {
         let flows = self.graph.nodes.range(address..).map(|(_, node)| node.instruction.flow);
-        flows.take(LONGEST_EPILOGUE).find(|&flow| flow != Flow::Next) == Some(Flow::Return)
+        flows.take(MAX_EPILOGUE_INSTRUCTIONS).find(|&flow| flow != Flow::Next) == Some(Flow::Return)
     }
 }

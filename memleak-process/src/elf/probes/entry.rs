@@ -12,10 +12,10 @@ use super::exits;
 use super::graph::{Destination, Graph, Node};
 use crate::elf::arch::{Arch, Condition, Effect, Flow, Handling, Instruction, RegisterSet};
 
-const LONGEST_PROLOGUE: usize = 48;
+const MAX_PROLOGUE_INSTRUCTIONS: usize = 48;
 
 /// A probe's address, and its cookie.
-pub type Site = (u64, Cookie);
+pub type ProbePoint = (u64, Cookie);
 
 /// What holds just before an instruction of the prologue runs.
 #[derive(Clone, Copy)]
@@ -56,7 +56,12 @@ impl State {
         })
     }
 
-    fn site(self, at: &Instruction, signature: Signature, return_probe: bool) -> Option<Site> {
+    fn point(
+        self,
+        at: &Instruction,
+        signature: Signature,
+        return_probe: bool,
+    ) -> Option<ProbePoint> {
         let [size, count, pointer] = self.arguments.map(|it| it.map(RegisterSet::any));
         if [size, count, pointer].contains(&Some(None)) || at.handling == Handling::Refused {
             return None;
@@ -81,24 +86,30 @@ fn registers(arch: &Arch, signature: Signature) -> [Option<Register>; 3] {
 }
 
 /// `None` if the kernel would refuse every instruction that could serve.
-pub fn place(arch: &Arch, graph: &Graph, signature: Signature, return_probe: bool) -> Option<Site> {
+pub fn place(
+    arch: &Arch,
+    graph: &Graph,
+    signature: Signature,
+    return_probe: bool,
+) -> Option<ProbePoint> {
     place_avoiding(arch, graph, signature, return_probe, &[])
 }
 
 /// For a function that others may give a return probe, when we must not. The kernel keeps one
 /// uprobe for each offset of a file, and replaces the return address for whoever hits it if any
-/// tracer on the host asked for that. Another memleak would use its usual site, and bcc the entry.
-pub fn place_apart(arch: &Arch, graph: &Graph, signature: Signature) -> Option<Site> {
+/// tracer on the host asked for that. Another memleak would use its usual probe point, and bcc the
+/// entry.
+pub fn place_apart(arch: &Arch, graph: &Graph, signature: Signature) -> Option<ProbePoint> {
     let usual = place(arch, graph, signature, true).map_or(graph.entry, |(address, _)| address);
     let taken = [usual, graph.entry];
     (0..=2).rev().find_map(|count| place_avoiding(arch, graph, signature, false, &taken[..count]))
 }
 
-/// For glibc's `free`: a site at which it has loaded the chunk's header, which spares the probe a
-/// read of the target's memory.
-pub fn place_after_header(arch: &Arch, graph: &Graph, signature: Signature) -> Option<Site> {
+/// For glibc's `free`: a probe point at which it has loaded the chunk's header, which spares the
+/// probe a read of the target's memory.
+pub fn place_after_header(arch: &Arch, graph: &Graph, signature: Signature) -> Option<ProbePoint> {
     prologue(arch, graph, signature).into_iter().find_map(|Step { node, state, .. }| {
-        let (address, cookie) = state.site(&node.instruction, signature, false)?;
+        let (address, cookie) = state.point(&node.instruction, signature, false)?;
         let header = Some(state.header.any()?);
         (!cookie.stepped).then_some((address, Cookie { header, ..cookie }))
     })
@@ -110,23 +121,24 @@ fn place_avoiding(
     signature: Signature,
     return_probe: bool,
     taken: &[u64],
-) -> Option<Site> {
+) -> Option<ProbePoint> {
     // A return probe replaces the word at the stack pointer, or else the link register.
-    let may_return_from = |&(address, cookie): &Site| match arch.call_pushes {
+    let may_return_from = |&(address, cookie): &ProbePoint| match arch.call_pushes {
         0 => address == graph.entry,
         pushed => cookie.to_caller_sp == pushed,
     };
-    let mut best: Option<Site> = None;
+    let mut best: Option<ProbePoint> = None;
     let mut passed_null_test = false;
     for step in prologue(arch, graph, signature) {
-        let site = step.state.site(&step.node.instruction, signature, return_probe);
+        let point = step.state.point(&step.node.instruction, signature, return_probe);
         // An offset has one cookie, and an exit needs its own.
         let is_exit = signature.role == Role::Allocate && !return_probe && exits::leaves(step.node);
-        let site = site.filter(|(address, _)| !is_exit && !taken.contains(address));
-        if let Some(site) = site.filter(|site| !return_probe || may_return_from(site)) {
-            let wanted = |(_, held): Site| !site.1.stepped && (held.stepped || passed_null_test);
+        let point = point.filter(|(address, _)| !is_exit && !taken.contains(address));
+        if let Some(point) = point.filter(|point| !return_probe || may_return_from(point)) {
+            let wanted =
+                |(_, held): ProbePoint| !point.1.stepped && (held.stepped || passed_null_test);
             if best.is_none_or(wanted) {
-                (best, passed_null_test) = (Some(site), false);
+                (best, passed_null_test) = (Some(point), false);
             }
         }
         passed_null_test |= step.is_null_test;
@@ -191,7 +203,7 @@ fn prologue<'a>(arch: &Arch, graph: &'a Graph, signature: Signature) -> Vec<Step
     let mut next = Some((graph.entry, State::at_entry(arch, signature)));
     while let Some((address, state)) = next
         && let Some(node) = graph.nodes.get(&address)
-        && steps.len() < LONGEST_PROLOGUE
+        && steps.len() < MAX_PROLOGUE_INSTRUCTIONS
     {
         let instruction = &node.instruction;
         let previous = steps.last().map(|step| step.node.instruction.effect);

@@ -4,24 +4,24 @@ use memleak_common::cookie::{Cookie, Role};
 use rustc_hash::FxHashSet;
 
 use super::early_exit::Epilogues;
-use super::entry::Site;
+use super::entry::ProbePoint;
 use super::graph::{Destination, Graph, Node};
 use crate::elf::arch::{Arch, Flow, Handling};
 
-const MOST_EXITS: usize = 48;
+const MAX_EXITS: usize = 48;
 
-/// The sites that see the result, and a [`Role::Throw`] on each jump to an unknown place, after
-/// which the result cannot be seen. `None` if some way out cannot be probed.
-pub fn find(arch: &Arch, graph: &Graph, epilogues: Option<&Epilogues>) -> Option<Vec<Site>> {
+/// The probe points that see the result, and a [`Role::Throw`] on each jump to an unknown place,
+/// after which the result cannot be seen. `None` if some way out cannot be probed.
+pub fn find(arch: &Arch, graph: &Graph, epilogues: Option<&Epilogues>) -> Option<Vec<ProbePoint>> {
     let exit = Cookie { to_caller_sp: arch.call_pushes, ..Cookie::new(Role::Exit) };
-    let mut sites = Vec::new();
+    let mut points = Vec::new();
     for Node { instruction, destination, .. } in graph.nodes.values().filter(|it| leaves(it)) {
         // Returns outside the function itself are on its slow paths.
         if (instruction.flow, instruction.handling) == (Flow::Return, Handling::Stepped)
             && graph.own.contains(&instruction.address)
             && let Some(earlier) = epilogues.and_then(|it| it.before(instruction.address))
         {
-            sites.extend(earlier);
+            points.extend(earlier);
             continue;
         }
         let cookie = match (instruction.flow, destination) {
@@ -36,9 +36,9 @@ pub fn find(arch: &Arch, graph: &Graph, epilogues: Option<&Epilogues>) -> Option
             return None;
         }
         let stepped = instruction.handling == Handling::Stepped;
-        sites.push((instruction.address, Cookie { stepped, ..cookie }));
+        points.push((instruction.address, Cookie { stepped, ..cookie }));
     }
-    (graph.whole && sites.len() <= MOST_EXITS).then_some(sites)
+    (graph.whole && points.len() <= MAX_EXITS).then_some(points)
 }
 
 /// Whether every call that returns has been through another probed function that allocates, as

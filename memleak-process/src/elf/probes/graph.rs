@@ -12,7 +12,7 @@ use crate::elf::code::Code;
 use crate::elf::file::{Binding, Elf, Slots, Symbol, Symbols};
 use crate::elf::unwind;
 
-const MOST_INSTRUCTIONS: usize = 20_000;
+const MAX_INSTRUCTIONS: usize = 20_000;
 /// How far before a jump the sum that makes it a switch may stand.
 const SWITCH_LOOKBACK: usize = 6;
 
@@ -109,7 +109,7 @@ impl<'a> Explorer<'a> {
                 continue;
             }
             let instruction =
-                self.code.at(address).filter(|_| graph.nodes.len() < MOST_INSTRUCTIONS);
+                self.code.at(address).filter(|_| graph.nodes.len() < MAX_INSTRUCTIONS);
             let Some(instruction) = instruction else {
                 graph.whole = false;
                 break;
@@ -135,7 +135,7 @@ impl<'a> Explorer<'a> {
 
     /// The instructions of a function, without the padding between its blocks.
     fn sweep(&self, extent: Range<u64>) -> impl Iterator<Item = u64> {
-        let instructions = self.code.from(extent.start).take(MOST_INSTRUCTIONS + 1);
+        let instructions = self.code.from(extent.start).take(MAX_INSTRUCTIONS + 1);
         instructions
             .take_while(move |it| it.end <= extent.end)
             .filter(|it| it.effect != Effect::Nothing)

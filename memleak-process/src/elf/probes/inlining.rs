@@ -2,8 +2,8 @@
 
 use memleak_common::cookie::Role;
 
-use super::census::Function;
 use super::entry;
+use super::functions::Function;
 use super::graph::{Destination, Explorer, Graph};
 use crate::elf::file::Symbol;
 

@@ -1,11 +1,11 @@
 //! From a file's symbols and code to the probes that see each of its allocators' calls once.
 
 mod allocators;
-mod census;
 mod debug_symbols;
 mod early_exit;
 mod entry;
 mod exits;
+mod functions;
 mod graph;
 mod inlining;
 mod pool;
@@ -14,28 +14,30 @@ mod tests;
 mod unseen;
 
 use std::fs::File;
+use std::path::Path;
 
 use allocators::hook;
 use anyhow::Result;
-use census::{Function, LOADER_HOOK};
 use early_exit::Epilogues;
-use entry::Site;
+use entry::ProbePoint;
+use functions::Function;
+pub use functions::LOADER_HOOK;
 use graph::{Explorer, Graph, RETURN_FIRST_ARGUMENT};
 use memleak_common::cookie::{Cookie, Role, Yields};
+use memleak_report::model::{FileDiagnostic, ProbeProblem, ProbeRefusal, Unseen};
 pub use pool::Pool;
-use unseen::Unseen;
 
 use super::arch::Arch;
 use super::file::{Elf, SymbolKind, Symbols};
 
 /// A kernel without multi links takes up to 100 ms to remove each.
-const MOST_PROBES: usize = 384;
+const MAX_PROBES: usize = 384;
 
 const HOOKS: [(&str, Role); 2] = [(LOADER_HOOK, Role::Loader), ("__cxa_throw", Role::Throw)];
 
 /// What the user and the kernel allow.
 #[derive(Clone, Debug)]
-pub struct Choice {
+pub struct ProbeOptions {
     /// Take only the allocator whose functions have this prefix.
     pub prefix: Option<String>,
     pub pools: Vec<Pool>,
@@ -49,8 +51,9 @@ pub struct Discovery {
     pub allocators: Vec<&'static str>,
     /// No two at one offset.
     pub probes: Vec<Probe>,
-
     /// What will not be seen, and why.
+    pub problems: Vec<ProbeProblem>,
+    /// The same, as text.
     pub notes: Vec<String>,
     /// Allocators that the file has, and whose calls the probes miss.
     pub unseen: Vec<Unseen>,
@@ -67,39 +70,38 @@ pub struct Probe {
 /// `debug_file` is only asked for if the file's own symbols may have left something out.
 pub fn discover(
     elf: &Elf,
-    choice: &Choice,
+    options: &ProbeOptions,
     debug_file: impl FnOnce() -> Option<File>,
 ) -> Result<Discovery> {
-    let mut names = census::names(choice);
+    let mut names = functions::names(options);
     let others = RETURN_FIRST_ARGUMENT.into_iter().chain(HOOKS.map(|(name, _)| name));
     names.extend(others.chain(unseen::names()).map(String::from));
     let names = || names.iter().map(String::as_str);
     let mut symbols = elf.find_symbols(names())?;
-    let mut functions = census::take(elf, &symbols, choice);
-    let mut return_probes = choice.return_probes;
+    let mut functions = functions::find(elf, &symbols, options);
+    let mut return_probes = options.return_probes;
 
-    let has_pools = choice.pools.iter().flat_map(Pool::names).all(|it| symbols.contains_key(it));
+    let has_pools = options.pools.iter().flat_map(Pool::names).all(|it| symbols.contains_key(it));
     let is_complete = has_pools && functions.iter().any(|it| it.known_allocator().is_some());
-    let mut notes = Vec::new();
+    let mut problem = None;
     if !is_complete && let Some(file) = debug_file() {
         match debug_symbols::merged(elf, &symbols, file, names()) {
             Ok(merged) => {
-                let more = census::take(elf, &merged, choice);
+                let more = functions::find(elf, &merged, options);
                 if more.len() > functions.len() {
                     // The target may have written that file, and others may map this one. A return
                     // probe on a function that is not what its name says could kill them.
                     (symbols, functions, return_probes) = (merged, more, false);
                 }
             }
-            Err(error) => {
-                notes.push(format!("its debug file was not searched for allocators: {error:#}"))
-            }
+            Err(error) => problem = Some(ProbeProblem::DebugFileNotSearched(format!("{error:#}"))),
         }
     }
 
     let mut discovery = place(elf, &symbols, functions, return_probes);
-    discovery.notes.extend(notes);
-    if choice.prefix.is_none() {
+    discovery.problems.extend(problem);
+    discovery.notes = discovery.problems.iter().map(ToString::to_string).collect();
+    if options.prefix.is_none() {
         discovery.unseen.extend(unseen::stripped(elf, &symbols, &discovery.allocators));
     }
     Ok(discovery)
@@ -110,30 +112,31 @@ fn place(elf: &Elf, symbols: &Symbols, functions: Vec<Function>, return_probes: 
     let functions = inlining::choose(&mut explorer, functions);
     let mut discovery = Discovery::default();
     for function in &functions {
-        let room = MOST_PROBES.saturating_sub(discovery.probes.len());
-        let fits = |sites: Vec<Site>| {
-            if sites.len() <= room { Ok(sites) } else { Err("the file has too many probe sites") }
+        let room = MAX_PROBES.saturating_sub(discovery.probes.len());
+        let fits = |points: Vec<ProbePoint>| {
+            if points.len() <= room { Ok(points) } else { Err(ProbeRefusal::TooManyProbes) }
         };
-        match sites(&explorer, function, return_probes).and_then(fits) {
-            Ok(sites) => {
+        match points(&explorer, function, return_probes).and_then(fits) {
+            Ok(points) => {
                 let allocator = function.allocator.map_or("pool", |allocator| allocator.name);
-                if !sites.is_empty() && !discovery.allocators.contains(&allocator) {
+                if !points.is_empty() && !discovery.allocators.contains(&allocator) {
                     discovery.allocators.push(allocator);
                 }
-                discovery.add(elf, &function.name, sites);
+                discovery.add(elf, &function.name, points);
             }
             Err(reason) if function.name == "malloc" => {
                 discovery.unseen.push(Unseen::Refused(reason))
             }
             Err(reason) => {
-                discovery.notes.push(format!("{} is not traced: {reason}", function.name))
+                let function = function.name.clone();
+                discovery.problems.push(ProbeProblem::NotTraced { function, reason })
             }
         }
     }
     for (name, role) in HOOKS {
         if let Some(&symbol) = symbols.get(name).filter(|it| it.kind == SymbolKind::Function) {
-            let site = entry::place(elf.arch, &explorer.explore(symbol), hook(role), false);
-            discovery.add(elf, name, site);
+            let point = entry::place(elf.arch, &explorer.explore(symbol), hook(role), false);
+            discovery.add(elf, name, point);
         }
     }
     discovery.unseen.extend(unseen::inlined(&explorer, symbols, &functions));
@@ -141,9 +144,19 @@ fn place(elf: &Elf, symbols: &Symbols, functions: Vec<Function>, return_probes: 
 }
 
 impl Discovery {
+    /// What a report must say of the file, which is at `path`.
+    pub fn diagnostics(&self, path: &Path) -> impl Iterator<Item = FileDiagnostic> {
+        let problems = self.problems.iter().cloned();
+        let problems =
+            problems.map(|problem| FileDiagnostic::Probes { path: path.into(), problem });
+        problems.chain(
+            self.unseen.iter().map(|&unseen| FileDiagnostic::Unseen { path: path.into(), unseen }),
+        )
+    }
+
     /// Functions share exits, and the first to claim one names it.
-    fn add(&mut self, elf: &Elf, function: &str, sites: impl IntoIterator<Item = Site>) {
-        for (address, cookie) in sites {
+    fn add(&mut self, elf: &Elf, function: &str, points: impl IntoIterator<Item = ProbePoint>) {
+        for (address, cookie) in points {
             if let Some(code) = elf.code_from(address)
                 && self.probes.iter().all(|probe| probe.offset != code.offset)
             {
@@ -153,17 +166,17 @@ impl Discovery {
     }
 }
 
-/// No sites if other functions' probes see all of its calls; an error says why it cannot have any.
-fn sites(
+/// Empty if other functions' probes see all of its calls.
+fn points(
     explorer: &Explorer,
     function: &Function,
     return_probes: bool,
-) -> Result<Vec<Site>, &'static str> {
+) -> Result<Vec<ProbePoint>, ProbeRefusal> {
     let Function { name, symbol, signature, allocator, is_wrapper } = function;
     let elf = explorer.code.elf;
     // Only Go's own functions have a package in their names.
     if elf.is_go && name.contains('.') {
-        return Err("Go code has its own calling convention, and moves its stacks");
+        return Err(ProbeRefusal::GoCode);
     }
     let graph = explorer.explore(*symbol);
     let allocates = signature.role == Role::Allocate;
@@ -180,17 +193,17 @@ fn sites(
     let others_probe_return = allocates && !signature.throws;
     let return_probe = others_probe_return && !may_switch && return_probes;
     let chunk_header = function.known_allocator().is_some_and(|known| known.chunk_header);
-    let site = if others_probe_return && !return_probe {
+    let point = if others_probe_return && !return_probe {
         entry::place_apart(elf.arch, &graph, *signature)
     } else if chunk_header
         && signature.role == Role::Free
-        && let Some(site) = entry::place_after_header(elf.arch, &graph, *signature)
+        && let Some(point) = entry::place_after_header(elf.arch, &graph, *signature)
     {
-        Some(site)
+        Some(point)
     } else {
         entry::place(elf.arch, &graph, *signature, return_probe)
     };
-    let (address, mut cookie) = site.ok_or("none of its first instructions can be probed")?;
+    let (address, mut cookie) = point.ok_or(ProbeRefusal::Entry)?;
     if function.known_allocator().is_some() {
         cookie.chunk_header = chunk_header && !signature.throws;
         cookie.slot_header = function.known_allocator().is_some_and(|known| known.name == "musl");
@@ -201,15 +214,20 @@ fn sites(
                 && !graph.nodes.values().any(exits::reaches_allocator)
         };
     }
-    let mut sites = vec![(address, cookie)];
+    let mut points = vec![(address, cookie)];
     if allocates && !return_probe {
-        let exits = exit_sites(elf.arch, &graph, function, (address, cookie));
-        sites.extend(exits.ok_or("it may not have a return probe, and an exit cannot be probed")?);
+        let exits = exit_points(elf.arch, &graph, function, (address, cookie));
+        points.extend(exits.ok_or(ProbeRefusal::Exit)?);
     }
-    Ok(sites.into_iter().map(|(at, cookie)| (at, Cookie { may_switch, ..cookie })).collect())
+    Ok(points.into_iter().map(|(at, cookie)| (at, Cookie { may_switch, ..cookie })).collect())
 }
 
-fn exit_sites(arch: &Arch, graph: &Graph, function: &Function, start: Site) -> Option<Vec<Site>> {
+fn exit_points(
+    arch: &Arch,
+    graph: &Graph,
+    function: &Function,
+    start: ProbePoint,
+) -> Option<Vec<ProbePoint>> {
     let (address, cookie) = start;
     // These are read from memory at the exit, and an epilogue may still write them.
     let reads_memory =

@@ -1,21 +1,20 @@
 //! Evidence that a file has an allocator whose calls the probes miss.
 
-use std::fmt;
-
 use memleak_common::cookie::Role;
+use memleak_report::model::Unseen;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators::{ALLOCATORS, UNKNOWN};
-use super::census::Function;
+use super::functions::Function;
 use super::graph::Explorer;
-use crate::elf::arch::{Call, LONGEST_INSTRUCTION};
+use crate::elf::arch::{Call, MAX_INSTRUCTION_BYTES};
 use crate::elf::file::{Elf, Extent, Symbols};
 
 /// How much of a file's constants, and of its code, is searched.
 const MAX_SEARCHED: u64 = 64 << 20;
 const PIECE: u64 = 1 << 20;
 /// Longer than an allocator's message, or an instruction.
-const OVERLAP: u64 = 4 * LONGEST_INSTRUCTION as u64;
+const OVERLAP: u64 = 4 * MAX_INSTRUCTION_BYTES as u64;
 
 /// Every copy of the fast path of jemalloc's `malloc` or `free` falls back on one of these.
 const SLOW_PATHS: [(&str, Role); 4] = [
@@ -26,54 +25,6 @@ const SLOW_PATHS: [(&str, Role); 4] = [
 ];
 /// CPython has mimalloc built in from 3.13, and leaves it unused by default.
 const CPYTHON_SIGN: &str = "Py_Version";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unseen {
-    /// The allocator of this name is built in, without symbols.
-    Stripped(&'static str),
-    /// jemalloc's code for this role is in so many functions that have no probes.
-    Inlined(Role, usize),
-    /// The file's `malloc` cannot be probed, for this reason.
-    Refused(&'static str),
-}
-
-impl Unseen {
-    pub fn hides_allocations(self) -> bool {
-        !matches!(self, Self::Inlined(Role::Free, _))
-    }
-
-    pub fn fix(self) -> &'static str {
-        match self {
-            Self::Stripped(_) => "install the program's debug file, or use --mode faults",
-            Self::Inlined(Role::Free, _) => "confirm a leak by the growth of the process's memory",
-            Self::Inlined(..) => {
-                "name the functions that wrap it with --pool, or use --mode faults"
-            }
-            Self::Refused(_) => "name a function that it calls with --pool, or use --mode faults",
-        }
-    }
-}
-
-impl fmt::Display for Unseen {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Stripped(name) => {
-                write!(
-                    f,
-                    "it has {name} built in, without symbols, so those allocations are not seen"
-                )
-            }
-            Self::Inlined(role, count) => {
-                let (call, effect) = match role {
-                    Role::Free => ("free", "blocks that are freed there still look outstanding"),
-                    _ => ("malloc", "allocations there are not seen"),
-                };
-                write!(f, "jemalloc's {call} is inlined into {count} of its functions, so {effect}")
-            }
-            Self::Refused(reason) => write!(f, "its malloc is not traced: {reason}"),
-        }
-    }
-}
 
 /// The symbols that this module asks for.
 pub fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -120,14 +71,14 @@ pub fn inlined(explorer: &Explorer, symbols: &Symbols, functions: &[Function]) -
         copies.retain(|(start, _)| !graph.nodes.contains_key(start) && !callees.contains(start));
     }
     let count = |role| Some(copies.iter().filter(|it| it.1 == role).count()).filter(|&it| it > 0);
-    let roles = [Role::Allocate, Role::Free].into_iter();
-    roles.filter_map(|role| Some(Unseen::Inlined(role, count(role)?))).collect()
+    let mallocs = count(Role::Allocate).map(Unseen::InlinedMalloc);
+    mallocs.into_iter().chain(count(Role::Free).map(Unseen::InlinedFree)).collect()
 }
 
 /// The start of `extent`, in pieces that overlap, each with its distance from the first.
 fn pieces(elf: &Elf, extent: Extent) -> impl Iterator<Item = (u64, Vec<u8>)> {
     (0..extent.size.min(MAX_SEARCHED)).step_by(PIECE as usize).map_while(move |skip| {
         let size = (PIECE + OVERLAP).min(extent.size - skip);
-        Some((skip, elf.source.read(extent.offset + skip, size).ok()?))
+        Some((skip, elf.reader.read(extent.offset + skip, size).ok()?))
     })
 }

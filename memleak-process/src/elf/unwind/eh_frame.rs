@@ -9,11 +9,11 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::elf::file::{Elf, LARGEST_READ, Segment};
+use crate::elf::file::{Elf, MAX_READ_BYTES, Segment};
 
 /// A common entry (CIE) is evaluated again for each FDE, so a long one would take quadratic time.
-const LONGEST_COMMON_ENTRY: usize = 128;
-const MOST_COMMON_ENTRIES: usize = 32 << 10;
+const MAX_COMMON_ENTRY_BYTES: usize = 128;
+const MAX_COMMON_ENTRIES: usize = 32 << 10;
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -43,8 +43,8 @@ impl Section {
         else {
             return Ok(Self::default());
         };
-        ensure!(size <= LARGEST_READ, "its unwind data is over {} MiB", LARGEST_READ >> 20);
-        Ok(Self { address, bytes: elf.source.read(offset, size)? })
+        ensure!(size <= MAX_READ_BYTES, "its unwind data is over {} MiB", MAX_READ_BYTES >> 20);
+        Ok(Self { address, bytes: elf.reader.read(offset, size)? })
     }
 
     /// Damaged entries are passed over, and a damaged length ends the list.
@@ -60,8 +60,8 @@ impl Section {
         while let Ok(Some(entry)) = iterator.next() {
             match entry {
                 CieOrFde::Cie(common) => {
-                    if common.entry_len() <= LONGEST_COMMON_ENTRY
-                        && entries.common.len() < MOST_COMMON_ENTRIES
+                    if common.entry_len() <= MAX_COMMON_ENTRY_BYTES
+                        && entries.common.len() < MAX_COMMON_ENTRIES
                     {
                         entries.common.insert(common.offset(), common);
                     }
@@ -81,13 +81,13 @@ impl Section {
 /// The header has the section's address but not its size; a zero length ends its entries.
 fn by_header(elf: &Elf) -> Option<Segment> {
     let header = elf.eh_frame_header?;
-    let mut bytes = elf.source.read(header.offset, header.size.min(16)).ok()?;
+    let mut bytes = elf.reader.read(header.offset, header.size.min(16)).ok()?;
     // Its search table is not needed, and gimli would miss it.
     bytes.get_mut(2..4)?.fill(gimli::DW_EH_PE_omit.0);
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
     let parsed = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8).ok()?;
     let rest = elf.loaded_from(parsed.eh_frame_ptr().direct().ok()?)?;
-    Some(Segment { size: rest.size.min(LARGEST_READ), ..rest })
+    Some(Segment { size: rest.size.min(MAX_READ_BYTES), ..rest })
 }
 
 impl Entry {

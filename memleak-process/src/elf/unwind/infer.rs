@@ -15,11 +15,11 @@ use crate::elf::arch::{Arch, Effect, Flow, Instruction, Target};
 use crate::elf::code::Code;
 
 /// Three times musl's.
-const MOST_INSTRUCTIONS: usize = 300_000;
-const MOST_PASSES: usize = 64;
-const LONGEST_PADDING: usize = 16;
+const MAX_INSTRUCTIONS: usize = 300_000;
+const MAX_PASSES: usize = 64;
+const MAX_PADDING_INSTRUCTIONS: usize = 16;
 /// How often the average instruction may be visited, failed suppositions included.
-const MOST_VISITS: usize = 8;
+const MAX_VISITS: usize = 8;
 
 /// Where the caller's registers are, before an instruction runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub fn spans(code: &Code, gaps: &[Range<u64>]) -> Vec<Span> {
     let instructions = gaps
         .iter()
         .flat_map(|gap| code.from(gap.start).take_while(|it| it.end <= gap.end))
-        .take(MOST_INSTRUCTIONS)
+        .take(MAX_INSTRUCTIONS)
         .collect();
     let Some(listing) = Listing::new(code.elf.arch, instructions) else { return Vec::new() };
 
@@ -109,13 +109,13 @@ impl<'a> Listing<'a> {
             .filter_map(|(_, &callee)| {
                 (0..callee?)
                     .rev()
-                    .take(LONGEST_PADDING)
+                    .take(MAX_PADDING_INSTRUCTIONS)
                     .find(|&index| instructions[index].effect != Effect::Nothing)
             })
             .collect();
         let returns = vec![false; instructions.len()];
         let mut listing = Self { arch, instructions, targets, returns, ends_function };
-        (0..MOST_PASSES).any(|_| !listing.spread_returns()).then_some(listing)
+        (0..MAX_PASSES).any(|_| !listing.spread_returns()).then_some(listing)
     }
 
     /// One pass backwards; true if it learned something. Code outside is taken to return.
@@ -177,7 +177,7 @@ impl<'a> Listing<'a> {
 
     fn frames(&self) -> Vec<Option<Frame>> {
         let mut known = vec![None; self.instructions.len()];
-        let mut allowance = MOST_VISITS * self.instructions.len();
+        let mut allowance = MAX_VISITS * self.instructions.len();
         let (mut switch, mut passed) = (None, 0);
         for start in self.starts() {
             let latest = (passed..start).rev().find(|&index| self.jumps_indirectly(index));

@@ -2,9 +2,7 @@
 
 mod eh_frame;
 mod infer;
-mod landmarks;
-#[cfg(test)]
-mod tests;
+mod stubs;
 mod translate;
 
 use std::ops::Range;
@@ -17,13 +15,13 @@ use translate::Translator;
 use super::code::Code;
 use super::file::Elf;
 
-const MOST_ROWS: usize = 3 << 20;
+const MAX_ROWS: usize = 3 << 20;
 /// musl's shared library exports the first, and a static program has the second.
 const MUSL_SIGNS: &[&str] = &["_dl_debug_addr", "__init_tp"];
 
 /// Its start-up code alone is longer.
-const SMALLEST_MUSL: u64 = 512;
-const MISSING: Rule = Rule::bare(Kind::Missing);
+const MIN_MUSL_BYTES: u64 = 512;
+pub const MISSING: Rule = Rule::bare(Kind::Missing);
 
 /// A rule for code that has no unwind data of its own.
 struct Span {
@@ -47,7 +45,7 @@ pub fn rows(elf: &Elf) -> Result<Vec<Row>> {
         table.add(entry.code.end, MISSING);
     }
     spans.for_each(|span| table.add_span(span));
-    ensure!(table.0.len() <= MOST_ROWS, "its unwind table has over {MOST_ROWS} rows");
+    ensure!(table.0.len() <= MAX_ROWS, "its unwind table has over {MAX_ROWS} rows");
     Ok(table.0)
 }
 
@@ -75,7 +73,7 @@ pub fn functions(elf: &Elf) -> Vec<Range<u32>> {
 /// What can be said of the code in `gaps`, sorted and disjoint.
 fn fill(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Span> {
     let code = Code::new(elf);
-    let mut spans = landmarks::find(&code, gaps);
+    let mut spans = stubs::find(&code, gaps);
     if elf.arch.call_pushes != 0 && contains_musl(elf, gaps) {
         let apart = |inferred: &Span| {
             let Range { start, end } = inferred.code;
@@ -89,15 +87,22 @@ fn fill(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Span> {
     spans
 }
 
+/// The rows that inference alone gives for `code`, to be compared with a compiler's.
+pub fn inferred_rows(elf: &Elf, code: Range<u64>) -> Vec<Row> {
+    let mut table = Table(vec![Row { start: 0, rule: MISSING }]);
+    infer::spans(&Code::new(elf), &[code]).into_iter().for_each(|span| table.add_span(span));
+    table.0
+}
+
 /// Other code without unwind data may be assembly or a JIT's stubs, which keep no conventions.
 fn contains_musl(elf: &Elf, gaps: &[Range<u64>]) -> bool {
     !elf.has_interpreter
-        && gaps.iter().any(|gap| gap.end - gap.start >= SMALLEST_MUSL)
+        && gaps.iter().any(|gap| gap.end - gap.start >= MIN_MUSL_BYTES)
         && elf.find_symbols(MUSL_SIGNS.iter().copied()).is_ok_and(|found| !found.is_empty())
 }
 
 /// The executable addresses that no entry covers, and that a row can name.
-fn gaps(elf: &Elf, entries: &[Entry]) -> Vec<Range<u64>> {
+pub fn gaps(elf: &Elf, entries: &[Entry]) -> Vec<Range<u64>> {
     let mut segments: Vec<_> = elf.code_segments().collect();
     segments.sort_by_key(|segment| segment.address);
     let mut covered = entries.iter().map(|entry| &entry.code).peekable();
@@ -121,7 +126,7 @@ struct Table(Vec<Row>);
 
 impl Table {
     fn add(&mut self, start: u32, rule: Rule) {
-        if self.0.len() > MOST_ROWS {
+        if self.0.len() > MAX_ROWS {
             return;
         }
         self.0.pop_if(|last| last.start == start);

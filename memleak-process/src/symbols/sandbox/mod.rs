@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use super::debug_files::DebugFiles;
 use super::lookup::{self, Place};
-use super::sections::Sections;
+use crate::elf::Sections;
 
 /// The hidden subcommand that calls [`serve`].
 pub const SUBCOMMAND: &str = "symbolize";

@@ -3,12 +3,14 @@
 
 mod comparison;
 mod files;
+mod probes;
 mod trace;
 
 use std::fmt::Display;
 
 pub use comparison::ComparisonDiagnostic;
-pub use files::FileDiagnostic;
+pub use files::{FileDiagnostic, perf_map_advice};
+pub use probes::{ProbeProblem, ProbeRefusal, Unseen};
 pub use trace::TraceDiagnostic;
 
 use super::Snapshot;

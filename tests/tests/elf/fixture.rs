@@ -1,20 +1,17 @@
-//! ELF files for the tests: Debian's own, compiled ones, and ones made of a few instructions.
+//! ELF files for the tests: Debian's own, and compiled ones.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::file::Elf;
+use super::Elf;
 
 pub const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 pub const GLIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 pub const ARM_GLIBC: &str = "/usr/aarch64-linux-gnu/lib/libc.so.6";
 pub const MUSL: &str = "/usr/lib/x86_64-linux-musl/libc.so";
 pub const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
-
-/// Where [`of_code`] loads its code.
-pub const CODE: u64 = 120;
 
 pub fn open(path: impl AsRef<Path>) -> Elf {
     let path = path.as_ref();
@@ -65,16 +62,6 @@ impl Compiled {
     pub fn address(&self, name: &str) -> u64 {
         self.elf.find_symbols([name]).unwrap()[name].address
     }
-}
-
-/// An x86-64 file that is one executable segment, with no sections or symbols.
-pub fn of_code(code: &[u8]) -> Elf {
-    let size = CODE + code.len() as u64;
-    let identity = u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0");
-    let header = [identity, 0, 3 | 62 << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, 1];
-    let segment = [1 | 5 << 32, 0, 0, 0, size, size, 4096];
-    let words = header.into_iter().chain(segment).flat_map(u64::to_le_bytes);
-    Elf::open(in_memory(&words.chain(code.iter().copied()).collect::<Vec<_>>())).unwrap()
 }
 
 /// The file as `sstrip` would leave it.

@@ -1,6 +1,13 @@
-use super::*;
-use crate::elf::arch::Flow;
-use crate::elf::fixture::{self, ARM_GCC, ARM_GLIBC, GLIBC, LIBRARIES, MUSL, compile, open};
+//! Unwind tables.
+
+use std::ops::Range;
+
+use memleak_common::unwind::{Kind, Row, Rule};
+use memleak_process::elf::internals::{
+    Code, Elf, Flow, MISSING, functions, gaps, inferred_rows, rows,
+};
+
+use crate::fixture::{self, ARM_GCC, ARM_GLIBC, GLIBC, LIBRARIES, MUSL, compile, open};
 
 fn rule_at(rows: &[Row], address: u64) -> Rule {
     rows[rows.partition_point(|row| u64::from(row.start) <= address) - 1].rule
@@ -121,7 +128,8 @@ fn code_without_unwind_data_is_missing_even_at_a_librarys_entry() {
 
 #[test]
 fn the_vdso_has_rows() {
-    let vdso = crate::elf::Binary::open(crate::procfs::code::vdso().unwrap()).unwrap();
+    let vdso =
+        memleak_process::elf::Binary::open(memleak_process::procfs::code::vdso().unwrap()).unwrap();
     assert!(count(&vdso.unwind_rows().unwrap(), Kind::Sp) > 0);
 }
 
@@ -163,14 +171,12 @@ fn inferred_rules_are_the_compilers() {
         let all = gaps(&elf, &[]);
         let stretches: Vec<_> =
             functions(&elf).into_iter().map(|it| it.start.into()..it.end.into()).collect();
-        let mut ours = Table(vec![Row { start: 0, rule: MISSING }]);
-        let text = stretches[0].start..all[0].end;
-        infer::spans(&Code::new(&elf), &[text]).into_iter().for_each(|span| ours.add_span(span));
+        let ours = inferred_rows(&elf, stretches[0].start..all[0].end);
 
         let calls = calls(&elf, stretches);
-        let known: Vec<_> = calls.iter().filter(|&&at| rule_at(&ours.0, at) != MISSING).collect();
+        let known: Vec<_> = calls.iter().filter(|&&at| rule_at(&ours, at) != MISSING).collect();
         for &&at in &known {
-            assert_eq!(rule_at(&ours.0, at), rule_at(&theirs, at), "{name} at {at:#x}");
+            assert_eq!(rule_at(&ours, at), rule_at(&theirs, at), "{name} at {at:#x}");
         }
         assert!(known.len() * 2 > calls.len(), "{name}: {} of {}", known.len(), calls.len());
     }

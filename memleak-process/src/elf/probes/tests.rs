@@ -1,5 +1,7 @@
 //! Generated x86-64 functions, run by a small interpreter that knows nothing of the decoder.
 
+use std::os::unix::fs::FileExt;
+
 use memleak_common::cookie::{FlagTest, Register};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -8,7 +10,6 @@ use proptest::test_runner::RngSeed;
 use super::allocators::{Signature, allocates, frees, resizes};
 use super::*;
 use crate::elf::file::{Symbol, Symbols};
-use crate::elf::fixture::{self, CODE};
 
 /// Registers go by their numbers in the instruction set: rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8.
 const GENERAL: [u8; 8] = [0, 1, 2, 3, 5, 6, 7, 8];
@@ -17,6 +18,8 @@ const RSP: usize = 4;
 const RBP: usize = 5;
 /// The number of the register in each word of `pt_regs`.
 const PT_REGS: [usize; 15] = [15, 14, 13, 12, 5, 3, 11, 10, 9, 8, 0, 1, 2, 6, 7];
+/// Where [`of_code`] loads its code.
+const CODE: u64 = 120;
 const CALLER_SP: u64 = 0x7000_0000;
 
 #[derive(Clone, Copy, Debug)]
@@ -159,14 +162,26 @@ fn run(ops: &[Op], arguments: [u64; 3]) -> Vec<Moment> {
     moments
 }
 
+/// An x86-64 file that is one executable segment, with no sections or symbols.
+fn of_code(code: &[u8]) -> Elf {
+    let size = CODE + code.len() as u64;
+    let identity = u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0");
+    let header = [identity, 0, 3 | 62 << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, 1];
+    let segment = [1 | 5 << 32, 0, 0, 0, size, size, 4096];
+    let words = header.into_iter().chain(segment).flat_map(u64::to_le_bytes);
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(&words.chain(code.iter().copied()).collect::<Vec<_>>(), 0).unwrap();
+    Elf::open(file).unwrap()
+}
+
 fn with_graph<T>(code: &[u8], then: impl FnOnce(&Elf, &Graph) -> T) -> T {
-    let elf = fixture::of_code(code);
+    let elf = of_code(code);
     let kind = SymbolKind::Function;
     let function = Symbol { address: CODE, size: code.len() as u64, kind, global: true };
     then(&elf, &Explorer::new(&elf, &Symbols::default()).explore(function))
 }
 
-fn place(code: &[u8], signature: Signature, return_probe: bool) -> Option<Site> {
+fn place(code: &[u8], signature: Signature, return_probe: bool) -> Option<ProbePoint> {
     with_graph(code, |elf, graph| entry::place(elf.arch, graph, signature, return_probe))
 }
 
@@ -191,12 +206,12 @@ proptest! {
             prop_assert!(matches!(ops[0], Op::LockedStore(_) | Op::Return));
             return Ok(());
         };
-        let site = starts.binary_search(&address).expect("the probe splits an instruction");
-        prop_assert_eq!(cookie.stepped, !matches!(ops[site], Op::Push(_) | Op::Jump(..)));
-        prop_assert!(!matches!(ops[site], Op::LockedStore(_)));
+        let point = starts.binary_search(&address).expect("the probe splits an instruction");
+        prop_assert_eq!(cookie.stepped, !matches!(ops[point], Op::Push(_) | Op::Jump(..)));
+        prop_assert!(!matches!(ops[point], Op::LockedStore(_)));
         prop_assert!(!return_probe || cookie.to_caller_sp == 8);
 
-        let hits: Vec<_> = run(&ops, arguments).into_iter().filter(|it| it.op == site).collect();
+        let hits: Vec<_> = run(&ops, arguments).into_iter().filter(|it| it.op == point).collect();
         let frees_nothing = signature.role == Role::Free && arguments[0] == 0;
         prop_assert!(hits.len() == 1 || hits.is_empty() && frees_nothing, "{} hits", hits.len());
         for Moment { registers, has_stored, .. } in hits {
@@ -211,14 +226,14 @@ proptest! {
     }
 
     #[test]
-    fn a_site_after_the_header_has_it_in_the_register_that_it_names(
+    fn a_probe_point_after_the_header_has_it_in_the_register_that_it_names(
         mut ops in prop::collection::vec(op(), 0..12),
     ) {
         const BLOCK: u64 = 0x1234_5678_9ab0;
         ops.push(Op::Return);
         let (code, starts) = assemble(&ops);
-        let site = with_graph(&code, |elf, graph| entry::place_after_header(elf.arch, graph, frees(0)));
-        let Some((address, cookie)) = site else { return Ok(()) };
+        let point = with_graph(&code, |elf, graph| entry::place_after_header(elf.arch, graph, frees(0)));
+        let Some((address, cookie)) = point else { return Ok(()) };
         let hits = run(&ops, [BLOCK, 0, 0]).into_iter().filter(|it| starts[it.op] == address);
         let seen: Vec<_> = hits.map(|Moment { registers, has_stored, .. }| {
             let read = |Register(word)| registers[PT_REGS[word as usize]];
@@ -234,10 +249,10 @@ proptest! {
     ) {
         ops.push(Op::Return);
         let (code, starts) = assemble(&ops);
-        let sites = with_graph(&code, |elf, graph| {
+        let points = with_graph(&code, |elf, graph| {
             exits::find(elf.arch, graph, Epilogues::of(elf.arch, graph, CODE).as_ref()).unwrap()
         });
-        let mut addresses: Vec<_> = sites.iter().map(|site| site.0).collect();
+        let mut addresses: Vec<_> = points.iter().map(|point| point.0).collect();
         addresses.sort_unstable();
         prop_assert!(addresses.is_sorted_by(|a, b| a < b));
 
@@ -245,8 +260,8 @@ proptest! {
         let mut seen = Vec::new();
         for Moment { op, registers, zero, .. } in &moments {
             let passes = |test: FlagTest| test.holds(u64::from(*zero) << 6);
-            let site = sites.iter().find(|it| it.0 == starts[*op] && it.1.only_if.is_none_or(passes));
-            seen.extend(site.map(|(_, exit)| {
+            let point = points.iter().find(|it| it.0 == starts[*op] && it.1.only_if.is_none_or(passes));
+            seen.extend(point.map(|(_, exit)| {
                 let result = exit.pointer.map_or(0, |Register(word)| PT_REGS[word as usize]);
                 [registers[result], registers[RBP], registers[RSP] + u64::from(exit.to_caller_sp)]
             }));
@@ -271,7 +286,7 @@ fn the_probe_moves_to_an_emulated_instruction_when_it_can() {
         (vec![Op::Test(7), last, Op::Store(7), Op::Push(3)], frees(0), 1),
     ] {
         let (code, starts) = assemble(&[&ops[..], &[Op::Return]].concat());
-        let site = place(&code, signature, signature.role == Role::Allocate);
-        assert_eq!(site.unwrap().0, starts[expected], "{ops:?}");
+        let point = place(&code, signature, signature.role == Role::Allocate);
+        assert_eq!(point.unwrap().0, starts[expected], "{ops:?}");
     }
 }

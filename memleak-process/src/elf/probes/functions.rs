@@ -2,7 +2,7 @@
 
 use memleak_common::cookie::Role;
 
-use super::Choice;
+use super::ProbeOptions;
 use super::allocators::{
     ALLOCATORS, Allocator, Family, OPERATORS, REDIS_SIGN, REDIS_WRAPPERS, STANDARD, Signature,
     UNKNOWN, members,
@@ -30,10 +30,10 @@ impl Function {
     }
 }
 
-/// Every name that [`take`] may ask for.
-pub fn names(choice: &Choice) -> Vec<String> {
+/// Every name that [`find`] may ask for.
+pub fn names(options: &ProbeOptions) -> Vec<String> {
     let mut names: Vec<String> = vec![LOADER_HOOK.into(), REDIS_SIGN.into()];
-    for (allocator, prefix) in prefixed(choice) {
+    for (allocator, prefix) in prefixed(options) {
         names.extend(spelled(prefix, allocator.functions).map(|(name, _)| name));
     }
     for allocator in ALLOCATORS {
@@ -41,35 +41,35 @@ pub fn names(choice: &Choice) -> Vec<String> {
         names.extend(spelled("", allocator.unprefixed).map(|(name, _)| name));
     }
     names.extend(spelled("", &[STANDARD, OPERATORS, REDIS_WRAPPERS]).map(|(name, _)| name));
-    names.extend(choice.pools.iter().flat_map(|pool| pool.names().map(String::from)));
+    names.extend(options.pools.iter().flat_map(|pool| pool.names().map(String::from)));
     names
 }
 
 /// One function for each address, under the name that a programmer is likeliest to know.
-pub fn take(elf: &Elf, symbols: &Symbols, choice: &Choice) -> Vec<Function> {
-    let census = Census { elf, symbols };
-    let prefixed: Vec<_> = prefixed(choice)
+pub fn find(elf: &Elf, symbols: &Symbols, options: &ProbeOptions) -> Vec<Function> {
+    let lookup = Lookup { elf, symbols };
+    let prefixed: Vec<_> = prefixed(options)
         .into_iter()
-        .flat_map(|(allocator, prefix)| census.family(allocator, prefix, allocator.functions))
+        .flat_map(|(allocator, prefix)| lookup.family(allocator, prefix, allocator.functions))
         .collect();
 
-    let pools = choice.pools.iter().flat_map(|pool| pool.functions.iter().cloned());
-    let mut functions = census.defined(pools, None);
+    let pools = options.pools.iter().flat_map(|pool| pool.functions.iter().cloned());
+    let mut functions = lookup.defined(pools, None);
     let mut owner = prefixed.first().and_then(|function| function.allocator);
-    if choice.prefix.is_none()
-        && let Some(allocator) = census.owner_of_malloc(&prefixed)
+    if options.prefix.is_none()
+        && let Some(allocator) = lookup.owner_of_malloc(&prefixed)
     {
-        let standard = census.family(allocator, "", &[&[STANDARD], allocator.unprefixed].concat());
+        let standard = lookup.family(allocator, "", &[&[STANDARD], allocator.unprefixed].concat());
         owner = if standard.is_empty() { owner } else { Some(allocator) };
         functions.extend(standard);
     }
     // Without an allocator beside them, the operators are the C++ library's, which call malloc.
     if owner.is_some() {
-        functions.extend(census.defined(spelled("", &[OPERATORS]), owner));
+        functions.extend(lookup.defined(spelled("", &[OPERATORS]), owner));
     }
     functions.extend(prefixed);
     if owner.is_some() && symbols.contains_key(REDIS_SIGN) {
-        let wrappers = census.defined(spelled("", &[REDIS_WRAPPERS]), owner);
+        let wrappers = lookup.defined(spelled("", &[REDIS_WRAPPERS]), owner);
         functions.extend(wrappers.into_iter().map(|it| Function { is_wrapper: true, ..it }));
     }
 
@@ -79,11 +79,11 @@ pub fn take(elf: &Elf, symbols: &Symbols, choice: &Choice) -> Vec<Function> {
 }
 
 /// The prefixes to try, each with the allocator that it stands for.
-fn prefixed(choice: &Choice) -> Vec<(&'static Allocator, &str)> {
+fn prefixed(options: &ProbeOptions) -> Vec<(&'static Allocator, &str)> {
     let known = ALLOCATORS
         .iter()
         .flat_map(|allocator| allocator.prefixes.iter().map(move |&prefix| (allocator, prefix)));
-    match choice.prefix.as_deref() {
+    match options.prefix.as_deref() {
         None => known.collect(),
         Some(chosen) => {
             vec![known.into_iter().find(|&(_, it)| it == chosen).unwrap_or((&UNKNOWN, chosen))]
@@ -96,12 +96,12 @@ fn spelled(prefix: &str, families: &[Family]) -> impl Iterator<Item = (String, S
     members.map(move |(name, signature)| (format!("{prefix}{name}"), signature))
 }
 
-struct Census<'a> {
+struct Lookup<'a> {
     elf: &'a Elf,
     symbols: &'a Symbols,
 }
 
-impl Census<'_> {
+impl Lookup<'_> {
     fn defined(
         &self,
         wanted: impl Iterator<Item = (String, Signature)>,

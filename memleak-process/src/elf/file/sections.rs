@@ -1,7 +1,6 @@
-//! The little that memleak itself reads of an ELF file's sections: which exist, and the links to
-//! other files. Every read is bounded, since the file may be the target's own work.
+//! The section headers of an ELF file, and the sections that link it to its debug files.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -9,39 +8,53 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use object::LittleEndian as LE;
-use object::elf::{ELFMAG, FileHeader64, SHT_NOBITS, SectionHeader64};
+use object::elf::{FileHeader64, SHT_NOBITS, SectionHeader64};
 use rustix::fs::MemfdFlags;
 
-const MAX_NAMES: u64 = 1 << 20;
-const MAX_LINK: u64 = 8 << 10;
-const MAX_COPY: u64 = 256 << 20;
+use super::reader::{Extent, Reader};
+
+const MAX_NAMES_BYTES: u64 = 1 << 20;
+/// The names that are looked for are shorter.
+const MAX_NAME_BYTES: usize = 32;
+const MAX_LINK_BYTES: u64 = 8 << 10;
+const MAX_COPY_BYTES: u64 = 256 << 20;
 
 pub struct Sections<'file> {
-    file: &'file File,
+    reader: Reader<&'file File>,
     table_offset: u64,
-    headers: Vec<SectionHeader64<LE>>,
+    pub(super) headers: Vec<SectionHeader64<LE>>,
     names: Vec<u8>,
 }
 
 impl<'file> Sections<'file> {
+    /// `None` unless it is an ELF file whose section headers and their names can all be read.
     pub fn read(file: &'file File) -> Option<Self> {
-        let header = read(file, 0, size_of::<FileHeader64<LE>>() as u64)?;
-        let (header, _) = object::from_bytes::<FileHeader64<LE>>(&header).ok()?;
-        (header.e_ident.magic == ELFMAG).then_some(())?;
-        let (table_offset, count) = (header.e_shoff.get(LE), usize::from(header.e_shnum.get(LE)));
-        let table = read(file, table_offset, (count * size_of::<SectionHeader64<LE>>()) as u64)?;
-        let headers = object::slice_from_bytes(&table, count).ok()?.0.to_vec();
-        let names =
-            contents(file, headers.get(usize::from(header.e_shstrndx.get(LE)))?, MAX_NAMES)?;
-        Some(Self { file, table_offset, headers, names })
+        let reader = Reader::new(file).ok()?;
+        let header = reader.file_header().ok()?;
+        let sections = Self::readable_part(reader, &header);
+        let names = sections.headers.get(usize::from(header.e_shstrndx.get(LE)))?;
+        (names.sh_size.get(LE) == sections.names.len() as u64).then_some(sections)
+    }
+
+    /// The headers and the names are each empty if they are damaged.
+    pub(super) fn readable_part(reader: Reader<&'file File>, header: &FileHeader64<LE>) -> Self {
+        let table_offset = header.e_shoff.get(LE);
+        let headers = reader.array(table_offset, header.e_shnum.get(LE).into()).unwrap_or_default();
+        let names = headers.get(usize::from(header.e_shstrndx.get(LE))).map(Extent::from);
+        let names = names.and_then(|at| reader.read(at.offset, at.size.min(MAX_NAMES_BYTES)).ok());
+        Self { reader, table_offset, headers, names: names.unwrap_or_default() }
+    }
+
+    pub(super) fn name(&self, section: &SectionHeader64<LE>) -> &[u8] {
+        let rest = self.names.get(section.sh_name.get(LE) as usize..).unwrap_or_default();
+        CStr::from_bytes_until_nul(&rest[..rest.len().min(MAX_NAME_BYTES)])
+            .map_or(&[], CStr::to_bytes)
     }
 
     /// The indexes of the sections called `name`.
     fn called(&self, name: &str) -> impl Iterator<Item = usize> {
-        (0..self.headers.len()).filter(move |&index| {
-            let text = self.names.get(self.headers[index].sh_name.get(LE) as usize..);
-            text.and_then(|text| text.strip_prefix(name.as_bytes())?.first()) == Some(&0)
-        })
+        (0..self.headers.len())
+            .filter(move |&index| self.name(&self.headers[index]) == name.as_bytes())
     }
 
     fn find(&self, name: &str) -> Option<&SectionHeader64<LE>> {
@@ -53,9 +66,14 @@ impl<'file> Sections<'file> {
         self.find(name).is_some()
     }
 
+    fn contents(&self, name: &str) -> Option<Vec<u8>> {
+        let Extent { offset, size } = self.find(name)?.into();
+        (size <= MAX_LINK_BYTES).then(|| self.reader.read(offset, size).ok())?
+    }
+
     pub fn build_id(&self) -> Option<Vec<u8>> {
         // Three words of header and the owner's name, "GNU", come first.
-        let note = contents(self.file, self.find(".note.gnu.build-id")?, MAX_LINK)?;
+        let note = self.contents(".note.gnu.build-id")?;
         let length = u32::from_le_bytes(*note.get(4..)?.first_chunk()?) as usize;
         Some(note.get(16..)?.get(..length)?.to_vec())
     }
@@ -72,22 +90,22 @@ impl<'file> Sections<'file> {
     }
 
     fn link(&self, section: &str) -> Option<(PathBuf, Vec<u8>)> {
-        let bytes = contents(self.file, self.find(section)?, MAX_LINK)?;
+        let bytes = self.contents(section)?;
         let end = bytes.iter().position(|&byte| byte == 0)?;
         Some((OsStr::from_bytes(&bytes[..end]).into(), bytes[end + 1..].to_vec()))
     }
 
     /// A copy in memory that links to no other file, except to `shared` (a path and a build id).
     pub fn relinked(&self, shared: Option<(&str, &[u8])>) -> io::Result<File> {
-        let length = self.file.metadata()?.len();
-        if length > MAX_COPY {
+        let length = self.reader.size;
+        if length > MAX_COPY_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         let copy = File::from(rustix::fs::memfd_create("debug", MemfdFlags::CLOEXEC)?);
         let mut offset = 0;
         while offset < length {
             let left = (length - offset) as usize;
-            if rustix::fs::sendfile(&copy, self.file, Some(&mut offset), left)? == 0 {
+            if rustix::fs::sendfile(&copy, self.reader.file, Some(&mut offset), left)? == 0 {
                 break;
             }
         }
@@ -111,19 +129,6 @@ impl<'file> Sections<'file> {
         }
         Ok(copy)
     }
-}
-
-fn contents(file: &File, header: &SectionHeader64<LE>, limit: u64) -> Option<Vec<u8>> {
-    let size = Some(header.sh_size.get(LE)).filter(|&size| size <= limit)?;
-    read(file, header.sh_offset.get(LE), size)
-}
-
-fn read(file: &File, offset: u64, size: u64) -> Option<Vec<u8>> {
-    // Some files in /proc are regular, have no length, and block or consume when they are read.
-    (offset.checked_add(size)? <= file.metadata().ok()?.len()).then_some(())?;
-    let mut bytes = vec![0; size as usize];
-    file.read_exact_at(&mut bytes, offset).ok()?;
-    Some(bytes)
 }
 
 #[cfg(test)]

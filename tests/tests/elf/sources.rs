@@ -1,23 +1,28 @@
 //! What is taken for an allocator, in small libraries compiled for the purpose.
 
+use std::fs::File;
+
+use memleak_process::elf::Pool;
+use memleak_report::model::Unseen;
+
 use super::*;
-use crate::elf::fixture::{ARM_GCC, compile};
+use crate::fixture::{ARM_GCC, compile};
 
 const FLAGS: &str = "-O2 -shared -fPIC -fno-builtin";
 const PAIR: &str = "void *bin, *grow(long);
     void *ALLOC(long n) { void **p = bin; if (!p) return (char *)grow(n) + 8; bin = *p; return p; }
     void FREE(void **p) { if (p) *p = bin, bin = p; }";
 
-fn library(source: &str, choice: &Choice) -> Discovery {
-    discover(&compile("gcc", "c", FLAGS, source).elf, choice).unwrap()
+fn library(source: &str, options: &ProbeOptions) -> Discovery {
+    discover(&compile("gcc", "c", FLAGS, source).elf, options).unwrap()
 }
 
 fn pair(alloc: &str, free: &str) -> String {
     PAIR.replace("ALLOC", alloc).replace("FREE", free)
 }
 
-fn pool(text: &str) -> Choice {
-    Choice { pools: vec![text.parse().unwrap()], ..choice(true) }
+fn pool(text: &str) -> ProbeOptions {
+    ProbeOptions { pools: vec![text.parse().unwrap()], ..options(true) }
 }
 
 #[test]
@@ -30,7 +35,7 @@ fn a_family_needs_both_a_malloc_and_a_free() {
         ("mi_malloc_aligned", "mi_free", &["mimalloc"]),
         ("tc_new", "tc_delete", &[]),
     ] {
-        let found = library(&pair(alloc, free), &choice(true));
+        let found = library(&pair(alloc, free), &options(true));
         let starts = found.probes.iter().filter(|it| it.cookie.role != Role::Exit).count();
         assert_eq!((&found.allocators[..], starts), (expected, 2 * expected.len()));
     }
@@ -42,14 +47,14 @@ fn static_and_indirect_functions_are_not_the_c_librarys() {
         .replace("void *__attribute__((used)) static", "__attribute__((used)) static void *");
     let indirect = pair("pick", "free") + "void *malloc(long) __attribute__((ifunc(\"pick\")));";
     for source in [hidden, indirect] {
-        assert!(library(&source, &choice(true)).probes.is_empty());
+        assert!(library(&source, &options(true)).probes.is_empty());
     }
 }
 
 #[test]
 fn a_prefix_overrides_discovery() {
     let source = pair("malloc", "free") + &pair("my_malloc", "my_free");
-    let found = library(&source, &Choice { prefix: Some("my_".into()), ..choice(true) });
+    let found = library(&source, &ProbeOptions { prefix: Some("my_".into()), ..options(true) });
     let mut functions: Vec<_> = found.probes.iter().map(|probe| &probe.function).collect();
     functions.dedup();
     assert_eq!(functions, ["my_malloc", "my_free"]);
@@ -58,7 +63,7 @@ fn a_prefix_overrides_discovery() {
 #[test]
 fn a_static_cxx_library_leaves_its_operators_to_malloc() {
     let source = "int main() { int *volatile p = new int[9]; delete[] p; }";
-    let found = discover(&compile("g++", "c++", "-static", source).elf, &choice(true)).unwrap();
+    let found = discover(&compile("g++", "c++", "-static", source).elf, &options(true)).unwrap();
     assert_eq!(found.allocators, ["glibc"]);
     assert!(found.probes.iter().all(|probe| !probe.function.starts_with("_Z")), "{found:?}");
     assert_eq!(found.roles("__cxa_throw"), [Role::Throw]);
@@ -79,7 +84,7 @@ fn a_pool_is_probed_at_each_exit_wherever_it_lies() {
         let built = compile(compiler, "c", FLAGS, source);
         let found = discover(&built.elf, &pool("alloc=get:2")).unwrap();
         let (arguments, cookies) = (built.elf.arch.arguments, found.cookies("get"));
-        assert_eq!((&found.allocators[..], &found.notes[..]), (&["pool"][..], &[][..]));
+        assert_eq!((&found.allocators[..], &found.problems[..]), (&["pool"][..], &[][..]));
         assert!(cookies[0].role == Role::Allocate && !cookies[0].return_probe);
         assert!(cookies[1..].iter().all(|cookie| cookie.role == Role::Exit));
         assert!(cookies.iter().any(|cookie| cookie.pointer == Some(arguments[0])), "memset");
@@ -113,7 +118,10 @@ fn a_pool_with_an_exit_that_cannot_be_seen_is_left_alone() {
             void put(void *p) {{ bin = p; }}"
         );
         let found = library(&source, &pool("alloc=get,free=put"));
-        assert!(found.cookies("get").is_empty() && found.notes[0].starts_with("get is not traced"));
+        assert!(
+            found.cookies("get").is_empty()
+                && found.problems[0].to_string().starts_with("get is not traced")
+        );
     }
 }
 
@@ -123,7 +131,7 @@ fn go_code_gets_no_probe() {
         .text; .globl main.get; .type main.get, @function; main.get: ret; .size main.get, 1";
     let built = compile("gcc", "assembler", "-shared -nostdlib", source);
     let found = discover(&built.elf, &pool("alloc=main.get")).unwrap();
-    assert_eq!((built.elf.is_go, found.probes.len(), found.notes.len()), (true, 0, 1));
+    assert_eq!((built.elf.is_go, found.probes.len(), found.problems.len()), (true, 0, 1));
 }
 
 #[test]
@@ -152,7 +160,7 @@ fn a_programs_own_malloc_gets_no_return_probe_beside_a_known_allocator() {
         [("gcc", "", &own), ("musl-gcc", "-static", &own), ("gcc", "", &jemalloc)]
     {
         let built = compile(compiler, "c", &format!("-O2 -fno-builtin {flags}"), source);
-        let malloc = discover(&built.elf, &choice(true)).unwrap().cookies("malloc");
+        let malloc = discover(&built.elf, &options(true)).unwrap().cookies("malloc");
         assert!(malloc.len() > 1, "{compiler}: {malloc:?}");
         assert!(
             malloc.iter().all(|it| it.may_switch && !it.return_probe),
@@ -166,7 +174,7 @@ fn a_malloc_with_an_exit_that_cannot_be_seen_is_refused() {
     let source = "void *(*backend)(long), *bin;
         void *malloc(long n) { return bin ? bin : backend(n); }
         void free(void *p) { bin = p; }";
-    let found = library(source, &choice(true));
+    let found = library(source, &options(true));
     assert!(found.cookies("malloc").is_empty() && matches!(found.unseen[..], [Unseen::Refused(_)]));
 }
 
@@ -177,7 +185,7 @@ fn a_debug_file_cannot_put_a_probe_inside_a_function_or_ask_for_a_return_probe()
     let stripped = compile("gcc", "c", &format!("{flags} -s"), &source);
     let with = |source: &str| {
         let debug_file = File::open(&compile("gcc", "c", &flags, source).path).ok();
-        super::super::discover(&stripped.elf, &choice(true), || debug_file).unwrap()
+        internals::discover(&stripped.elf, &options(true), || debug_file).unwrap()
     };
     let forged = with(&format!("{source} asm(\".set mi_calloc, mi_malloc + 1\");"));
     assert_eq!(forged.allocators, ["mimalloc"]);
@@ -196,7 +204,7 @@ fn copies_of_jemallocs_fast_paths_are_counted() {
         void two(void) { bin = je_malloc_default(2); je_free_default(je_malloc_default(3)); }";
     for compiler in ["gcc", ARM_GCC] {
         let built = compile(compiler, "c", &format!("{FLAGS} -fvisibility=hidden"), source);
-        let expected = [Unseen::Inlined(Role::Allocate, 2), Unseen::Inlined(Role::Free, 1)];
-        assert_eq!(discover(&built.elf, &choice(true)).unwrap().unseen, expected, "{compiler}");
+        let expected = [Unseen::InlinedMalloc(2), Unseen::InlinedFree(1)];
+        assert_eq!(discover(&built.elf, &options(true)).unwrap().unseen, expected, "{compiler}");
     }
 }

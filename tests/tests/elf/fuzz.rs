@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::file::Elf;
 use super::fixture::{ARM_GCC, compile, in_memory};
-use super::{Choice, Pool, probes, unwind};
+use memleak_process::elf::internals::{Elf, coverage, discover, rows};
+use memleak_process::elf::{Pool, ProbeOptions};
 
 /// An allocator with a switch, a PLT, tail calls and musl's mark, in a few kilobytes.
 const ALLOCATOR: &str = "
@@ -52,14 +52,14 @@ fn damage() -> impl Strategy<Value = Vec<u8>> {
 
 fn examine(image: &[u8]) {
     let Ok(elf) = Elf::open(in_memory(image)) else { return };
-    if let Ok(rows) = unwind::rows(&elf) {
+    if let Ok(rows) = rows(&elf) {
         assert!(rows[0].start == 0 && rows.is_sorted_by(|a, b| a.start < b.start));
-        assert!(unwind::coverage(&elf).is_ok_and(|it| it.missing <= it.total));
+        assert!(coverage(&elf).is_ok_and(|it| it.missing <= it.total));
     }
     for return_probes in [true, false] {
         let pools = vec!["alloc=get:2".parse().unwrap()];
         let Ok(found) =
-            probes::discover(&elf, &Choice { prefix: None, pools, return_probes }, || {
+            discover(&elf, &ProbeOptions { prefix: None, pools, return_probes }, || {
                 Some(in_memory(image))
             })
         else {

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use memleak_process::elf::internals::LOADER_HOOK;
+
 use super::*;
-use crate::elf::fixture::{self, ARM_GLIBC, GLIBC, LIBRARIES, MUSL, compile, open};
+use crate::fixture::{self, ARM_GLIBC, GLIBC, LIBRARIES, MUSL, compile, open};
 
 /// Returns what is found with return probes, having checked that and what is found without.
 fn check(path: impl AsRef<Path>, allocators: &[&str]) -> Discovery {
@@ -14,8 +16,8 @@ fn check(path: impl AsRef<Path>, allocators: &[&str]) -> Discovery {
         .map(|(address, text)| (elf.code_from(address).unwrap().offset, text))
         .collect();
     let [_, with_return_probes] = [false, true].map(|return_probes| {
-        let found = discover(&elf, &choice(return_probes)).unwrap();
-        assert_eq!((&found.allocators[..], &found.notes[..]), (allocators, &[][..]), "{name}");
+        let found = discover(&elf, &options(return_probes)).unwrap();
+        assert_eq!((&found.allocators[..], &found.problems[..]), (allocators, &[][..]), "{name}");
         assert_eq!(found.unseen, [], "{name}");
         for Probe { offset, cookie, function } in &found.probes {
             let place = format!("{name}: {function} at {offset:#x}");
@@ -59,10 +61,10 @@ fn glibc() {
 }
 
 #[test]
-fn a_tracer_without_return_probes_shares_no_site_with_one_that_has_them() {
+fn a_tracer_without_return_probes_shares_no_probe_point_with_one_that_has_them() {
     for path in [GLIBC, ARM_GLIBC, &format!("{LIBRARIES}/libjemalloc.so.2")] {
         let [with, without] =
-            [true, false].map(|it| discover(&open(path), &choice(it)).unwrap().probes);
+            [true, false].map(|it| discover(&open(path), &options(it)).unwrap().probes);
         let malloc = with.iter().find(|probe| probe.function == "malloc").unwrap();
         assert!(without.iter().all(|probe| probe.offset != malloc.offset), "{path}");
     }
@@ -126,7 +128,7 @@ fn static_programs() {
 fn wrappers_get_only_their_hooks() {
     for (library, hook) in [("libstdc++.so.6", Role::Throw), ("ld-linux-x86-64.so.2", Role::Loader)]
     {
-        let found = discover(&open(format!("{LIBRARIES}/{library}")), &choice(true)).unwrap();
+        let found = discover(&open(format!("{LIBRARIES}/{library}")), &options(true)).unwrap();
         assert_eq!(found.probes.iter().map(|it| it.cookie.role).collect::<Vec<_>>(), [hook]);
         assert!(found.allocators.is_empty());
     }
@@ -136,7 +138,7 @@ fn wrappers_get_only_their_hooks() {
 fn a_file_without_section_headers_has_the_same_probes() {
     for path in [GLIBC, ARM_GLIBC, MUSL, &format!("{LIBRARIES}/libmimalloc.so.2")] {
         let [whole, bare] = [open(path), fixture::without_sections(path)]
-            .map(|elf| format!("{:?}", discover(&elf, &choice(false)).unwrap()));
+            .map(|elf| format!("{:?}", discover(&elf, &options(false)).unwrap()));
         assert_eq!(whole, bare);
     }
 }

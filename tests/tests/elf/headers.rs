@@ -1,8 +1,11 @@
+//! What a file's headers tell, and the files that are refused.
+
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use super::fixture::{ARM_GLIBC, GLIBC, compile, in_memory};
-use super::*;
-use crate::procfs::code::{self, Origin};
+use memleak_process::elf::{Binary, Foreign, ProbeOptions};
+use memleak_process::procfs::code::{self, CodeKind};
 
 fn refusal(file: File) -> anyhow::Error {
     Binary::open(file).err().expect("the file was accepted")
@@ -10,11 +13,11 @@ fn refusal(file: File) -> anyhow::Error {
 
 #[test]
 fn the_mark_is_where_the_bias_says_in_each_mapped_file() {
-    let tid = crate::procfs::process::own_pid();
+    let tid = memleak_process::procfs::process::own_pid();
     let memory = File::open("/proc/self/mem").unwrap();
     let mut checked = 0;
     for code in code::list(tid).unwrap() {
-        let Origin::File { path, .. } = &code.origin else { continue };
+        let CodeKind::File { path, .. } = &code.origin else { continue };
         let binary = Binary::open(File::open(path).unwrap()).unwrap();
         let bias = binary.bias(code.addresses.start, code.file_offset).unwrap();
         let (address, word) = binary.mark().unwrap();
@@ -65,6 +68,6 @@ fn what_cannot_be_read_is_refused_with_the_reason() {
 fn a_file_that_shrinks_after_it_was_opened_gives_errors() {
     let binary = Binary::open(in_memory(&std::fs::read(GLIBC).unwrap())).unwrap();
     binary.file().set_len(4096).unwrap();
-    let choice = Choice { prefix: None, pools: Vec::new(), return_probes: true };
-    assert!(binary.unwind_rows().is_err() && binary.probes(&choice, || None).is_err());
+    let options = ProbeOptions { prefix: None, pools: Vec::new(), return_probes: true };
+    assert!(binary.unwind_rows().is_err() && binary.probes(&options, || None).is_err());
 }
