@@ -12,6 +12,7 @@
 
 // Each allocator's statistics, where it is the one in use.
 extern int mallctl(const char *, void *, size_t *, void *, size_t) __attribute__((weak));
+extern void dallocx(void *, int) __attribute__((weak));
 extern int MallocExtension_GetNumericProperty(const char *, size_t *) __attribute__((weak));
 
 #ifndef MAX_BLOCKS
@@ -23,6 +24,8 @@ enum { THREADS = 8, CHURNED_PER_THREAD = 4000 };
 // Outside the heap, so that the heap holds only what the commands put there.
 static void **blocks;
 static long block_count;
+// Real programs have many globals that point into the heap, around the allocator's own.
+static void *volatile recent[20000];
 static atomic_long live_bytes, turns;
 
 static uint64_t next_random(uint64_t *state) {
@@ -71,7 +74,7 @@ static void *mix(void *count) {
         else if (i % 100 == 1) block = realloc(malloc(2 * size), size);
         else if (i % 100 == 2) block = realloc(malloc(size / 2 + 1), size);
         else block = malloc(size);
-        add(block, size);
+        recent[i % (sizeof recent / sizeof *recent)] = add(block, size);
     }
     return NULL;
 }
@@ -89,6 +92,17 @@ static void *thin_and_stay(void *step) {
     turns++;
     for (;;) pause();
     return NULL;
+}
+
+// Frees every block into a cache of jemalloc's that belongs to no thread.
+static void free_into_own_cache(void) {
+    unsigned cache;
+    size_t length = sizeof cache;
+    require(!mallctl("tcache.create", &cache, &length, NULL, 0));
+    while (block_count) {
+        live_bytes -= malloc_usable_size(blocks[--block_count]);
+        dallocx(blocks[block_count], (cache + 2) << 8);
+    }
 }
 
 static void *churn(void *seed) {
@@ -142,6 +156,7 @@ int main(void) {
         else if (is(&c, "mix-in-ended-thread")) pthread_join(start(mix, c.arg[0]), NULL);
         else if (is(&c, "thin")) thin((void *)c.arg[0]);
         else if (is(&c, "thin-in-thread")) start(thin_and_stay, c.arg[0]), wait_for(1);
+        else if (is(&c, "free-into-own-cache")) free_into_own_cache();
         else if (is(&c, "churn")) {
             for (long seed = 1; seed <= THREADS; seed++) start(churn, seed);
             wait_for(THREADS);

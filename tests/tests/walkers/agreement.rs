@@ -4,7 +4,7 @@ use memleak_process::heap::{Totals, walkers};
 use memleak_process::memory::LiveMemory;
 use memleak_tests::{Program, Target};
 
-use crate::allocator::{Allocator, FILL, assert_within};
+use crate::allocator::{Allocator, FILL, JEMALLOC, assert_within};
 
 fn recognised(target: &Target) -> Vec<&'static str> {
     let memory = LiveMemory::open(target.pid()).unwrap();
@@ -78,4 +78,13 @@ fn no_other_walker_claims_a_heap_of_glibc() {
         target.ask(command);
     }
     assert_eq!(recognised(&target), [""; 0]);
+}
+
+#[test]
+fn blocks_in_a_cache_that_the_program_made_are_free() {
+    let mut target = JEMALLOC.start();
+    let size = target.ask("plant 50 200");
+    let before = JEMALLOC.walk(&target).count_of(size);
+    target.ask("free-into-own-cache");
+    assert_eq!(JEMALLOC.walk(&target).count_of(size), before - 50);
 }

@@ -31,11 +31,18 @@ fn redis_is_counted_as_its_jemalloc_counts_it() {
         "EVAL \"for i=1,150000 do redis.call('SET',i,string.rep('x',i%1300)) end return 0\" 0",
     );
     redis.ask("EVAL \"for i=1,150000,3 do redis.call('DEL',i) end return 0\" 0");
-    let info = redis.ask("INFO memory");
+    let statistics = redis.ask("MEMORY MALLOC-STATS");
+    let figure = |name| {
+        let (_, rest) = statistics.split_once(name).unwrap();
+        rest.trim_start().split([',', '\n']).next().unwrap().parse::<i64>().unwrap()
+    };
     let walk = walk_most("jemalloc", redis.pid());
-    // Unlike jemalloc's own figure, this one leaves out the thread caches.
-    let used = info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap();
-    assert_within(1.0, "used_memory", walk.totals.bytes, used.parse().unwrap());
+    assert_within(
+        1.0,
+        "statistics",
+        walk.totals.bytes,
+        figure("Allocated:") - figure("tcache_bytes:"),
+    );
     walk.assert_apart_and_owned();
 }
 

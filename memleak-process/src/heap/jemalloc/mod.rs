@@ -6,16 +6,13 @@ mod thread_cache;
 
 use self::base::Base;
 use self::extent::{Batch, Content, MAX_PAGE};
-use self::thread_cache::ThreadCaches;
 use super::segregated::{Owned, Slab, WINDOW, end_of_run, within};
 use super::{Block, Visitor, Walker};
 use crate::memory::{Memory, PAGE, Window};
 
 #[derive(Default)]
 pub struct Jemalloc {
-    /// Usually one for the process, but a library may bring a copy of jemalloc of its own.
     bases: Vec<Base>,
-    caches: ThreadCaches,
 }
 
 impl Walker for Jemalloc {
@@ -39,7 +36,7 @@ impl Walker for Jemalloc {
             window: Window::new(memory, WINDOW),
             // A slot has a bit in its slab's record, and need not have been touched.
             slab: Slab::new(memory, 0.125),
-            cached: self.caches.blocks(memory, &self.bases),
+            cached: thread_cache::blocks(memory, &self.bases),
             sizes: 0,
             padded: false,
         };

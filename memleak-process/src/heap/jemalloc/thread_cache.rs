@@ -1,34 +1,27 @@
 //! Thread caches: stacks of freed blocks, which the extent records still call used.
 //!
 //! Each thread's state is in its thread-local storage, and all states are on a ring that a global
-//! points to. A state has an array of bins, and each bin has its stack.
+//! points to. A state has an array of bins, and each bin has its stack. The caches that a
+//! program makes itself are in a table in a base block.
+
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::base::Base;
+use super::base::{self, Base};
 use crate::heap::segregated::{globals, is_anonymous, pointers_near};
-use crate::memory::{Memory, PAGE, WORD, Window};
+use crate::memory::{Memory, WORD, Window};
 
 /// No version's state is longer.
 const STATE_WORDS: usize = 1024;
 const BIN_WORDS: usize = 3;
 const MAX_STACK_BYTES: u64 = 1 << 16;
 const MAX_THREADS: usize = 1 << 15;
+/// Other records that point to a cache look like the table too.
+const MAX_TABLES: usize = 8;
+/// For the global that points to the ring. With thread caches off, all are tried in vain.
+const MAX_CANDIDATES: usize = 8192;
 const MAX_BLOCKS: usize = 1 << 20;
-/// Copies of jemalloc in one process.
-const MAX_RINGS: usize = 4;
-
-#[derive(Default)]
-pub struct ThreadCaches {
-    rings: Vec<Ring>,
-}
-
-struct Ring {
-    /// The address of the global that points to one state.
-    head: u64,
-    /// Which word of a state points to the next state. The word after it points back.
-    link: usize,
-}
 
 /// One bin's stack, which grows downwards.
 #[derive(Clone, Copy)]
@@ -37,36 +30,54 @@ struct Stack {
     bottom: u64,
 }
 
-impl ThreadCaches {
-    /// The sorted addresses of the cached blocks. With them comes one in each block that holds
-    /// stacks: its old entries would make lost blocks seem held.
-    pub fn blocks(&mut self, memory: &dyn Memory, bases: &[Base]) -> Vec<u64> {
-        let is_empty =
-            |ring: &Ring| stacks(memory, &state(memory, memory.word(ring.head))).is_empty();
-        if self.rings.iter().all(is_empty) {
-            self.rings = find_rings(memory, bases);
+/// The sorted addresses of the cached blocks. With them comes one in each block that holds stacks:
+/// its old entries would make lost blocks seem held.
+pub fn blocks(memory: &dyn Memory, bases: &[Base]) -> Vec<u64> {
+    let window = Window::new(memory, 32 << 10);
+    let mut caches = Caches { memory, window, seen: FxHashSet::default(), blocks: Vec::new() };
+    let (anchors, records) = pointers_into(memory, bases);
+    let mut candidates = pointers_near(memory, &anchors).into_iter().take(MAX_CANDIDATES);
+    let ring = candidates.find_map(|(_, first)| Some((first, find_link(memory, first)?)));
+    if let Some((mut address, link)) = ring {
+        while let Some(state) = caches.take(address) {
+            address = state[link];
         }
-        let (mut blocks, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut window = Window::new(memory, 32 << 10);
-        for ring in &self.rings {
-            let mut address = memory.word(ring.head);
-            while seen.len() < MAX_THREADS
-                && is_anonymous(memory, address, WORD)
-                && seen.insert(address)
-            {
-                let state = state(memory, address);
-                let stacks = stacks(memory, &state);
-                blocks.extend(stacks.first().map(|stack| stack.bottom - WORD));
-                for stack in stacks {
-                    let room = (MAX_BLOCKS.saturating_sub(blocks.len())) as u64 * WORD;
-                    let end = stack.bottom.min(stack.top + room);
-                    window.runs(stack.top..end, |_, words| blocks.extend(words));
-                }
-                address = state[ring.link];
-            }
+    }
+    let has_bins = |address| {
+        is_anonymous(memory, address, WORD) && !stacks(memory, &state(memory, address)).is_empty()
+    };
+    // The table's first caches may have been destroyed.
+    let is_table = |&table: &u64| memory.words::<4>(table).into_iter().any(has_bins);
+    for table in records.into_iter().filter(is_table).take(MAX_TABLES) {
+        for address in state(memory, table) {
+            caches.take(address);
         }
-        blocks.sort_unstable();
-        blocks
+    }
+    caches.blocks.sort_unstable();
+    caches.blocks
+}
+
+struct Caches<'a> {
+    memory: &'a dyn Memory,
+    window: Window<'a>,
+    seen: FxHashSet<u64>,
+    blocks: Vec<u64>,
+}
+
+impl Caches<'_> {
+    /// Adds the blocks of the state at `address` and returns it, unless it has been seen.
+    fn take(&mut self, address: u64) -> Option<[u64; STATE_WORDS]> {
+        let plausible = self.seen.len() < MAX_THREADS && is_anonymous(self.memory, address, WORD);
+        let state =
+            (plausible && self.seen.insert(address)).then(|| state(self.memory, address))?;
+        let stacks = stacks(self.memory, &state);
+        self.blocks.extend(stacks.first().map(|stack| stack.bottom - WORD));
+        for stack in stacks {
+            let room = MAX_BLOCKS.saturating_sub(self.blocks.len()) as u64 * WORD;
+            let end = stack.bottom.min(stack.top + room);
+            self.window.runs(stack.top..end, |_, words| self.blocks.extend(words));
+        }
+        Some(state)
     }
 }
 
@@ -74,40 +85,34 @@ fn state(memory: &dyn Memory, address: u64) -> [u64; STATE_WORDS] {
     memory.words(address)
 }
 
-/// jemalloc's globals are around those that point into the first page of a base block.
-fn find_rings(memory: &dyn Memory, bases: &[Base]) -> Vec<Ring> {
-    /// Between the globals of two copies.
-    const MIN_DISTANCE: u64 = 4 << 20;
-    let mut anchors: Vec<u64> = Vec::new();
+/// The globals that point into base blocks, which are jemalloc's: their addresses, and their values.
+fn pointers_into(memory: &dyn Memory, bases: &[Base]) -> (Vec<u64>, Vec<u64>) {
+    const MAX_POINTERS: usize = 4096;
+    let mut pointers = BTreeMap::new();
     globals(memory, |start, words| {
         for (address, &word) in (start..).step_by(WORD as usize).zip(words) {
-            if word % PAGE != 0
-                && bases.binary_search_by_key(&(word & !(PAGE - 1)), |b| b.range.start).is_ok()
-                && anchors.last().is_none_or(|&last| address > last + MIN_DISTANCE)
-                && anchors.len() < MAX_RINGS
+            if pointers.len() < MAX_POINTERS
+                && base::overlaps(bases, &(word..word.saturating_add(1)))
             {
-                anchors.push(address);
+                pointers.insert(address, word);
             }
         }
     });
-    let mut rings: Vec<Ring> = Vec::new();
-    for anchor in anchors {
-        let mut candidates = pointers_near(memory, anchor).into_iter();
-        let ring = candidates.find_map(|(head, address)| {
-            let words = state(memory, address);
-            (!stacks(memory, &words).is_empty()).then_some(())?;
-            let link = (0..STATE_WORDS - 1).find(|&link| {
-                let (next, before, offset) = (words[link], words[link + 1], link as u64 * WORD);
-                is_anonymous(memory, next, WORD)
-                    && is_anonymous(memory, before, WORD)
-                    && memory.word(next + offset + WORD) == address
-                    && memory.word(before + offset) == address
-            })?;
-            Some(Ring { head, link })
-        });
-        rings.extend(ring);
-    }
-    rings
+    pointers.into_iter().unzip()
+}
+
+/// If a thread's state is at `address`, which of its words points to the next. The word after that
+/// one points back.
+fn find_link(memory: &dyn Memory, address: u64) -> Option<usize> {
+    let words = state(memory, address);
+    (!stacks(memory, &words).is_empty()).then_some(())?;
+    (0..STATE_WORDS - 1).find(|&link| {
+        let (next, before, offset) = (words[link], words[link + 1], link as u64 * WORD);
+        is_anonymous(memory, next, WORD)
+            && is_anonymous(memory, before, WORD)
+            && memory.word(next + offset + WORD) == address
+            && memory.word(before + offset) == address
+    })
 }
 
 /// Finds the bins by their stacks, which follow one another in one block.

@@ -4,16 +4,14 @@ use super::SLICE;
 use super::page::Page;
 use super::page_map::LEAF_ENTRIES;
 use crate::heap::segregated::is_anonymous;
-use crate::memory::Memory;
+use crate::memory::{Memory, WORD};
 
 pub const RECORD_WORDS: usize = 24;
 
 /// Which words of the record hold what.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    start: usize,
-    /// Whether the first slot's address is counted from the record's.
-    start_is_relative: bool,
+    start: (usize, Start),
     slot_size: usize,
     own_lists: [usize; 2],
     shared_list: usize,
@@ -22,26 +20,34 @@ pub struct Layout {
     counts: (usize, u32),
 }
 
+/// How the record says where the first slot is.
+#[derive(Clone, Copy)]
+enum Start {
+    Address,
+    BytesFromRecord,
+    /// In 32 bits.
+    WordsFromRecord,
+}
+
 const AS_IN_3_0: Layout = Layout {
-    start: 6,
-    start_is_relative: false,
+    start: (6, Start::Address),
     slot_size: 5,
     own_lists: [1, 3],
     shared_list: 4,
     used: 2,
     counts: (2, 16),
 };
+const AS_IN_3_4: Layout = Layout { start: (6, Start::WordsFromRecord), ..AS_IN_3_0 };
 const AS_IN_3_6: Layout = Layout {
-    start: 6,
-    start_is_relative: true,
+    start: (6, Start::BytesFromRecord),
     slot_size: 4,
     own_lists: [2, 3],
     shared_list: 8,
     used: 5,
     counts: (7, 0),
 };
-const AS_IN_3_7: Layout = Layout { start: 1, start_is_relative: false, ..AS_IN_3_6 };
-pub const LAYOUTS: [Layout; 3] = [AS_IN_3_0, AS_IN_3_6, AS_IN_3_7];
+const AS_IN_3_7: Layout = Layout { start: (1, Start::Address), ..AS_IN_3_6 };
+pub const LAYOUTS: [Layout; 4] = [AS_IN_3_0, AS_IN_3_4, AS_IN_3_6, AS_IN_3_7];
 
 impl Layout {
     /// The page and its end, if they make sense for the first entry that leads to this record.
@@ -54,11 +60,11 @@ impl Layout {
     ) -> Option<(Page, u64)> {
         let counts = record[self.counts.0] >> self.counts.1;
         let page = Page {
-            start: record[self.start].wrapping_add(if self.start_is_relative {
-                address
-            } else {
-                0
-            }),
+            start: match (self.start.1, record[self.start.0]) {
+                (Start::Address, start) => start,
+                (Start::BytesFromRecord, bytes) => address.wrapping_add(bytes),
+                (Start::WordsFromRecord, words) => address + u64::from(words as u32) * WORD,
+            },
             slot_size: record[self.slot_size],
             reserved: (counts >> 16) as u16,
             capacity: counts as u16,

@@ -39,15 +39,18 @@ pub fn globals(memory: &dyn Memory, mut visit: impl FnMut(u64, &[u64])) {
     }
 }
 
-/// The globals nearest to `anchor` that point into anonymous memory, as their addresses and values,
-/// the nearest first. The linker keeps one library's variables together, in a static program too.
-pub fn pointers_near(memory: &dyn Memory, anchor: u64) -> Vec<(u64, u64)> {
-    const MAX_POINTERS: usize = 4096;
+/// The globals nearest to one of the sorted `anchors` that point into anonymous memory, as their
+/// addresses and values, the nearest first. The linker keeps one library's variables together, in a
+/// static program too.
+pub fn pointers_near(memory: &dyn Memory, anchors: &[u64]) -> Vec<(u64, u64)> {
+    const MAX_POINTERS: usize = 1 << 18;
     let mut nearest = BinaryHeap::new();
     globals(memory, |start, words| {
         for (address, &word) in (start..).step_by(WORD as usize).zip(words) {
             if word.is_multiple_of(WORD) && is_anonymous(memory, word, WORD) {
-                nearest.push((address.abs_diff(anchor), address, word));
+                let after = anchors.partition_point(|&anchor| anchor < address);
+                let around = anchors.iter().skip(after.saturating_sub(1)).take(2);
+                nearest.push((around.map(|anchor| anchor.abs_diff(address)).min(), address, word));
                 if nearest.len() > MAX_POINTERS {
                     nearest.pop();
                 }

@@ -79,11 +79,14 @@ fn class_sizes(cache: &[u64]) -> Option<Vec<u64>> {
 
 impl Caches {
     pub fn find(memory: &dyn Memory, central: u64, pointers: &[(u64, u64)]) -> Option<Self> {
-        let mut caches = pointers.iter().filter_map(|&(head, cache)| {
-            Some((head, class_sizes(&memory.words::<CACHE_WORDS>(cache))?))
-        });
-        let (first, class_sizes) = caches.next()?;
-        let heads = [first].into_iter().chain(caches.map(|(head, _)| head)).collect();
+        /// These globals are all from one source file.
+        const MAX_DISTANCE: u64 = 1024;
+        let sizes = |cache| class_sizes(&memory.words::<CACHE_WORDS>(cache));
+        let (first, class_sizes) =
+            pointers.iter().find_map(|&(head, cache)| Some((head, sizes(cache)?)))?;
+        let near = pointers.iter().filter(|(head, _)| head.abs_diff(first) <= MAX_DISTANCE);
+        let heads =
+            near.filter(|(_, cache)| sizes(*cache).is_some()).map(|(head, _)| *head).collect();
         Some(Self { central, heads, class_sizes })
     }
 

@@ -32,7 +32,7 @@ impl Walker for Tcmalloc {
     fn recognise(&mut self, memory: &dyn Memory) -> bool {
         if !self.found.as_ref().is_some_and(|(caches, _)| caches.still_there(memory)) {
             self.found = caches::find_central_lists(memory).and_then(|central| {
-                let pointers = pointers_near(memory, central);
+                let pointers = pointers_near(memory, &[central]);
                 let caches = Caches::find(memory, central, &pointers)?;
                 let map = caches.spans(memory).find_map(|s| PageMap::find(memory, s, &pointers))?;
                 Some((caches, map))
