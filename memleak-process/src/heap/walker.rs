@@ -82,6 +82,31 @@ impl Visitor for () {
     fn unread(&mut self, _: Range<u64>) {}
 }
 
+/// Lets two visitors share one walk.
+pub(super) struct Both<'a, A, B>(pub &'a mut A, pub &'a mut B);
+
+impl<A: Visitor, B: Visitor> Visitor for Both<'_, A, B> {
+    fn owned(&mut self, range: Range<u64>) {
+        self.0.owned(range.clone());
+        self.1.owned(range);
+    }
+
+    fn block(&mut self, block: Block<'_>) {
+        self.0.block(block);
+        self.1.block(block);
+    }
+
+    fn free(&mut self, range: Range<u64>) {
+        self.0.free(range.clone());
+        self.1.free(range);
+    }
+
+    fn unread(&mut self, range: Range<u64>) {
+        self.0.unread(range.clone());
+        self.1.unread(range);
+    }
+}
+
 /// A visitor that adds up sizes, resident or not, as an allocator's own statistics do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {

@@ -62,10 +62,6 @@ impl RangeSet {
         self.0.is_empty()
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.iter().map(|range| range.end - range.start).sum()
-    }
-
     /// The range that has `address` in it.
     pub fn around(&self, address: u64) -> Option<Range<u64>> {
         self.starting_at(address).first().filter(|range| range.start <= address).cloned()
