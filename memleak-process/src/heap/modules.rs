@@ -32,7 +32,8 @@ pub struct Modules {
 
 impl Modules {
     pub fn find(memory: &dyn Memory) -> Self {
-        let files: Vec<_> = memory.regions().iter().filter(|r| r.kind == RegionKind::File).collect();
+        let files: Vec<_> =
+            memory.regions().iter().filter(|r| r.kind == RegionKind::File).collect();
         let mut list: Vec<_> =
             files.chunk_by(|a, b| a.path == b.path).filter_map(|r| module(memory, r)).collect();
         let (mut limit, mut filter) = (MAX_ADDRESS, vec![0; FILTER_BITS as usize / 64]);

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 use zerocopy::IntoBytes;
 
+use super::recent::RecentPages;
 use super::{Memory, Page, Region, RegionKind, SharedFile, Thread, WORD};
 use super::{intersection, overlapping, smaps};
 
@@ -32,6 +33,7 @@ pub struct LiveMemory {
     regions: Vec<Region>,
     threads: Vec<Thread>,
     files: RefCell<FxHashMap<(u64, u64), Option<File>>>,
+    recent: RefCell<RecentPages>,
 }
 
 /// What `pagemap` says of a page.
@@ -56,7 +58,8 @@ impl LiveMemory {
         let regions = smaps::parse(BufReader::with_capacity(64 << 10, open("smaps")?))
             .context("its mappings cannot be read")?;
         let page_size = rustix::param::page_size() as u64;
-        Ok(Self { pid, task, mem, pagemap, page_size, regions, threads, files: RefCell::default() })
+        let (files, recent) = Default::default();
+        Ok(Self { pid, task, mem, pagemap, page_size, regions, threads, files, recent })
     }
 
     /// Takes the registers of threads that the caller has stopped.
@@ -178,6 +181,9 @@ impl Memory for LiveMemory {
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> usize {
         let range = address..address.saturating_add(bytes.len() as u64);
+        if self.recent.borrow_mut().is_resident(self, range.clone()) {
+            return bytes.len() - self.copy(address, bytes);
+        }
         let (mut done, mut known) = (0, 0);
         for region in overlapping(&self.regions, range.clone()).iter().filter(|r| r.is_private()) {
             self.entries(intersection(&range, &region.range), |run, entry| {

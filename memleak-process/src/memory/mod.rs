@@ -4,6 +4,7 @@ pub mod core_file;
 mod fake;
 mod live;
 mod ranges;
+mod recent;
 mod residency;
 mod smaps;
 mod window;
@@ -126,7 +127,7 @@ impl dyn Memory + '_ {
         overlapping(self.regions(), address..address.saturating_add(1)).first()
     }
 
-    /// One read, which costs a live process two system calls: use a [`Window`] for many.
+    /// One read, which costs a live process a system call or two: use a [`Window`] for many.
     pub fn words<const N: usize>(&self, address: u64) -> [u64; N] {
         let mut words = [0; N];
         self.read(address, words.as_mut_bytes());

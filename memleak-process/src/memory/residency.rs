@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 use super::{MAX_ADDRESS, Memory, PAGE};
 
 /// The addresses that one bitmap covers.
-const SPAN: u64 = 2 << 20;
-const MAX_BITMAPS: usize = 1 << 15;
+pub const SPAN: u64 = 2 << 20;
+pub const MAX_BITMAPS: usize = 1 << 15;
 
-type Bitmap = [u64; (SPAN / PAGE / 64) as usize];
+pub type Bitmap = [u64; (SPAN / PAGE / 64) as usize];
 
 pub struct Residency<'a> {
     memory: &'a dyn Memory,
@@ -68,19 +68,22 @@ impl<'a> Residency<'a> {
             self.bitmaps.clear();
         }
         let start = address & !(SPAN - 1);
-        let bitmap = self.bitmaps.entry(start).or_insert_with(|| {
-            let mut bitmap = Bitmap::default();
-            self.memory.resident(start..start + SPAN, |run| {
-                for page in (run.start - start) / PAGE..(run.end - start).div_ceil(PAGE) {
-                    bitmap[page as usize / 64] |= 1 << (page % 64);
-                }
-            });
-            bitmap
-        });
+        let bitmap = self.bitmaps.entry(start).or_insert_with(|| bitmap(self.memory, start));
         let page = (address - start) / PAGE;
         let bits = bitmap[page as usize / 64] >> (page % 64);
         let resident = bits & 1 != 0;
         let alike = if resident { bits.trailing_ones() } else { bits.trailing_zeros() };
         (resident, start + (page + u64::from(alike).min(64 - page % 64)) * PAGE)
     }
+}
+
+/// A bit for each page of the span at `start`, set if it is resident.
+pub fn bitmap(memory: &dyn Memory, start: u64) -> Bitmap {
+    let mut bitmap = Bitmap::default();
+    memory.resident(start..start + SPAN, |run| {
+        for page in (run.start - start) / PAGE..(run.end - start).div_ceil(PAGE) {
+            bitmap[page as usize / 64] |= 1 << (page % 64);
+        }
+    });
+    bitmap
 }

@@ -78,7 +78,8 @@ pub fn groups(
         groups.add(format!("globals of {}", file_name(&module.path)), bytes, bytes, bytes);
     }
 
-    let taken: RangeSet = taken.iter().chain(modules.list.iter().map(|m| m.range.clone())).collect();
+    let taken: RangeSet =
+        taken.iter().chain(modules.list.iter().map(|m| m.range.clone())).collect();
     let mut mapped = FxHashMap::<_, u64>::default();
     for region in memory.regions().iter().filter(|region| region.resident_bytes > 0) {
         let bytes = if region.is_private() {

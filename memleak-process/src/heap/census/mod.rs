@@ -48,7 +48,7 @@ impl Counter {
         self.run(memory, symbols, on_progress, None).map(|(census, _)| census)
     }
 
-    /// Also follows the pointers between the blocks, which reads the heap up to five times.
+    /// Also follows the pointers between the blocks, which reads the heap up to six times.
     pub fn count_with_holders(
         &mut self,
         memory: &dyn Memory,

@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 
 use super::arena::Arenas;
 use super::{FLAGS, HEADER, MIN_CHUNK};
-use crate::memory::{Memory, PAGE, RangeSet, WORD, Window};
+use crate::memory::{MAX_ADDRESS, Memory, PAGE, RangeSet, WORD, Window};
 
 /// The bins of a thread cache that hold one size each.
 const SMALL_BINS: usize = 64;
@@ -76,6 +76,9 @@ pub struct Caches<'a> {
     unfinished: u64,
     /// The addresses of the thread caches that have been read.
     pub threads: FxHashSet<u64>,
+    /// Since glibc 2.34, the second word of every chunk in a thread cache is one random number.
+    /// Once that is known the lists are not needed, which a busy thread changes as we read them.
+    pub key: Option<u64>,
 }
 
 impl<'a> Caches<'a> {
@@ -93,6 +96,7 @@ impl<'a> Caches<'a> {
             recent: Default::default(),
             unfinished: 0,
             threads: FxHashSet::default(),
+            key: None,
         };
         // Following the lists should cost no more than reading the heap.
         let reserve = caches.reads_left.saturating_sub(MIN_READS + resident / PAGE / 4);
@@ -103,18 +107,19 @@ impl<'a> Caches<'a> {
         caches
     }
 
-    /// Whether the chunk is cached. `link` is its first word of data.
+    /// Whether the chunk is cached. `data` has at least its first two words.
     #[inline]
-    pub fn has(&mut self, chunk: u64, size: u64, link: u64) -> bool {
+    pub fn has(&mut self, chunk: u64, size: u64, data: &[u64]) -> bool {
         let page = chunk / PAGE;
         if self.recent.0 != page {
             self.recent = (page, self.pages.get(&page).copied().unwrap_or_default());
         }
         let bit = chunk % PAGE / HEADER;
+        let is_suspect = self.key == Some(data[1])
+            || self.unfinished >> (size / HEADER).min(63) & 1 != 0 && chunk >= MIN_TELLING_ADDRESS;
+        let link = unmask(data[0], chunk);
         self.recent.1[bit as usize / 64] >> (bit % 64) & 1 != 0
-            || self.unfinished >> (size / HEADER).min(63) & 1 != 0
-                && chunk >= MIN_TELLING_ADDRESS
-                && (unmask(link, chunk) == 0 || self.is_place(unmask(link, chunk)))
+            || is_suspect && (link == 0 || self.is_place(link))
     }
 
     pub fn add_thread_cache_at(&mut self, address: u64) {
@@ -131,7 +136,8 @@ impl<'a> Caches<'a> {
         let Some(layout) = layout(chunk_size) else { return };
         let (counts, heads) = data.split_at(layout.bins * layout.count_bytes / WORD as usize);
         let heads = &heads[..layout.bins];
-        if heads.iter().any(|&head| head != 0 && !self.is_place(head))
+        if self.key.is_some()
+            || heads.iter().any(|&head| head != 0 && !self.is_place(head))
             || heads.iter().all(|&head| head == 0)
             || self.threads.len() >= MAX_THREAD_CACHES
             || self.threads.contains(&address)
@@ -152,12 +158,24 @@ impl<'a> Caches<'a> {
                 let mut cursor = Cursor { link, skew: HEADER, size, masked };
                 let chunks: Vec<_> = (0..count).map_while(|_| self.step(&mut cursor)).collect();
                 if chunks.len() == count && cursor.link == 0 {
-                    chunks.into_iter().for_each(|chunk| _ = self.insert(chunk));
                     self.threads.insert(address);
+                    self.key = self.key_of(&chunks).filter(|_| masked);
+                    if self.key.is_some() {
+                        return;
+                    }
+                    chunks.into_iter().for_each(|chunk| _ = self.insert(chunk));
                     break;
                 }
             }
         }
+    }
+
+    /// Older versions have the address of the thread's cache there.
+    fn key_of(&self, chunks: &[u64]) -> Option<u64> {
+        let keys = chunks.first_chunk()?.map(|chunk| self.memory.words::<2>(chunk + HEADER));
+        let [[link, key], [_, other]] = keys;
+        let is_cached = unmask(link, chunks[0]) == chunks[1] + HEADER;
+        (is_cached && key == other && key >= MAX_ADDRESS).then_some(key)
     }
 
     fn add_fastbin(&mut self, link: u64, size: u64, reserve: u64) {

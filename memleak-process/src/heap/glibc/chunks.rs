@@ -95,7 +95,7 @@ impl<'a> Chunks<'a> {
         if is_free && footer != size {
             return None;
         }
-        if is_free || self.caches.has(chunk, size, data[0]) {
+        if is_free || self.caches.has(chunk, size, data) {
             visitor.free(chunk + WORD..next + WORD);
         } else {
             if caches::may_be_thread_cache(size) {

@@ -65,14 +65,16 @@ impl Walker for Glibc {
             chunks.caches.add_thread_cache_at(address);
         }
         for heap in &arenas.heaps {
-            chunks.walk(heap, heap.chunks.start + NEAR_START, &mut ());
+            if chunks.caches.key.is_none() {
+                chunks.walk(heap, heap.chunks.start + NEAR_START, &mut ());
+            }
         }
         // Any others are met on the way, too late for some of their chunks but in time for the
         // next count. Reading the heap twice is worth it only if that could be 1% of it.
         let bytes: u64 = arenas.heaps.iter().map(|heap| heap.chunks.end - heap.chunks.start).sum();
         for heap in arenas.heaps.iter().filter(|_| self.thread_caches.is_none()) {
             let unknown = memory.threads().len().saturating_sub(chunks.caches.threads.len());
-            if unknown as u64 * MAX_CACHED_BYTES > bytes / 100 {
+            if chunks.caches.key.is_none() && unknown as u64 * MAX_CACHED_BYTES > bytes / 100 {
                 chunks.walk(heap, heap.chunks.end, &mut ());
             }
         }

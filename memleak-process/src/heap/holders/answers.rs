@@ -120,8 +120,8 @@ impl View<'_> {
             share.bytes = share.bytes.saturating_add(bytes);
             share.largest = share.largest.max((bytes, index));
             if !above[1..].contains(&subject) {
-                let follows_itself = node.depth > 1
-                    && self.see(&self.tree.nodes[node.parent as usize]).0 == subject;
+                let follows_itself =
+                    node.depth > 1 && self.see(&self.tree.nodes[node.parent as usize]).0 == subject;
                 share.count = share.count.saturating_add(count);
                 share.records += node.count;
                 share.linked += if follows_itself { node.count } else { node.linked };
@@ -159,7 +159,8 @@ fn step(subject: Subject, share: &Share) -> Step {
 
 /// For each group, the other group whose objects most of its bytes are a part of.
 fn wholes(tree: &Tree, groups: &[Group]) -> Vec<Option<usize>> {
-    let is_class = |node: &Node| node.key.group.is_some_and(|g| groups[g as usize].kind == Kind::Class);
+    let is_class =
+        |node: &Node| node.key.group.is_some_and(|g| groups[g as usize].kind == Kind::Class);
     // A container's nodes are a part of the objects in it, not the other way round.
     let mut contents = FxHashMap::<u32, &Node>::default();
     for node in tree.nodes.iter().filter(|node| is_class(node)) {

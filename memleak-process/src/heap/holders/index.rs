@@ -18,7 +18,7 @@ const ROWS: usize = (SEGMENT / WORD / 64) as usize;
 /// |---|---|---|
 /// | 1 | 1 | a block that has not been reached |
 /// | 0 | 1 | a block that has been reached |
-/// | 1 | 0 | a block that only the second walk has seen, and that has not been reached |
+/// | 1 | 0 | a block that the first walk did not see, and that has not been reached |
 /// | 0 | 0 | the start of a gap |
 #[derive(Clone, Copy, Default)]
 pub struct Row {
@@ -56,7 +56,7 @@ pub struct Index {
     large: Vec<Range<u64>>,
     /// From the lowest block to the end of the highest.
     pub span: Range<u64>,
-    is_second_walk: bool,
+    is_later_walk: bool,
 }
 
 impl Index {
@@ -69,7 +69,7 @@ impl Index {
             return;
         };
         let block = address & !(WORD - 1)..end.next_multiple_of(WORD);
-        let (first, is_first_walk) = (self.bound(block.start, heap), !self.is_second_walk);
+        let (first, is_first_walk) = (self.bound(block.start, heap), !self.is_later_walk);
         let row = self.row_mut(first);
         row.marked |= if is_first_walk { first.bit() } else { 0 };
         row.open |= if is_first_walk { first.bit() } else { first.bit() & !row.marked };
@@ -82,8 +82,8 @@ impl Index {
     }
 
     /// Forgets where the blocks are, but not which of them were reached.
-    pub fn begin_second_walk(&mut self) {
-        self.is_second_walk = true;
+    pub fn begin_later_walk(&mut self) {
+        self.is_later_walk = true;
         self.large.clear();
         self.update(|row| row.bounds = 0);
     }
@@ -91,7 +91,7 @@ impl Index {
     /// Forgets the blocks that started in `range`, which has been freed since the first walk.
     pub fn free(&mut self, range: Range<u64>) {
         // Further in there is no bound, so `complete` forgets those.
-        if let Some(place) = self.place(range.start).filter(|_| self.is_second_walk) {
+        if let Some(place) = self.place(range.start).filter(|_| self.is_later_walk) {
             let row = self.row_mut(place);
             (row.open, row.marked) = (row.open & !place.bit(), row.marked & !place.bit());
         }
@@ -99,7 +99,9 @@ impl Index {
 
     pub fn complete(&mut self) {
         self.large.sort_unstable_by_key(|block| block.start);
-        self.update(|row| (row.open, row.marked) = (row.open & row.bounds, row.marked & row.bounds));
+        self.update(|row| {
+            (row.open, row.marked) = (row.open & row.bounds, row.marked & row.bounds)
+        });
     }
 
     pub fn update(&mut self, change: impl Fn(&mut Row)) {
@@ -135,7 +137,8 @@ impl Index {
     pub fn find(&self, address: u64) -> Option<Place> {
         self.span.contains(&address).then_some(())?;
         let near = self.place(address).and_then(|place| {
-            let before = || self.last_bound(self.place((address & !(SEGMENT - 1)).checked_sub(1)?)?);
+            let before =
+                || self.last_bound(self.place((address & !(SEGMENT - 1)).checked_sub(1)?)?);
             self.last_bound(place).or_else(before)
         });
         near.or_else(|| self.place(self.large_at(address)?.start))

@@ -10,11 +10,13 @@ mod survey;
 mod tree;
 mod wording;
 
+use std::mem::take;
+
 pub use model::{Holder, HolderNode, Holders, HoldersRequest, Holding, LabelledBlock};
 pub use model::{Linkage, Root, Step, Subject};
 use search::Search;
 pub(super) use survey::Indexer;
-use survey::Survey;
+use survey::{Roots, Survey};
 
 use super::census::Grouping;
 use super::progress::{Meter, Phase};
@@ -40,23 +42,28 @@ pub(super) fn find(
     let has_unknown_free_memory = !labels.foreign.is_empty();
     let mut search = Search::new(index, labels, &grouping, meter);
     meter.begin(Phase::FollowingPointers);
-    search.follow_roots(memory, roots, &symbols);
+    search.follow_globals(memory, &roots, &symbols);
+
+    // A list that grows at its head starts with blocks that the walk never saw. Its global has to
+    // get past those before a stale pointer on some stack claims the rest.
+    let may_have_grown = request.end_pause.is_none() && search.has_deferred();
+    if let Some(now) = reopen(&search, memory, may_have_grown) {
+        let now = meter.watch(&*now);
+        let roots = walk_again(&mut search, &now, walkers);
+        search.follow_other_roots(&now, roots);
+    } else {
+        search.follow_other_roots(memory, roots);
+    }
 
     let stood_still = request.end_pause.is_some_and(|end_pause| end_pause());
-    let has_suspects = search.index.has_open_blocks() && !meter.is_cancelled();
-    let reopened = (has_suspects && !stood_still).then(|| memory.reopen()).flatten();
-    let reopened = reopened.as_deref().map(|memory| meter.watch(memory));
-    if let Some(memory) = &reopened {
+    let reopened = reopen(&search, memory, !stood_still);
+    if let Some(now) = &reopened {
         meter.begin(Phase::Confirming);
-        let mut indexer = Indexer::again(std::mem::take(&mut search.index), search.labels);
-        for (heap, walker) in walkers.iter_mut().filter_map(|w| w.recognise(memory).then_some(w)).enumerate() {
-            indexer.heap = heap;
-            walker.walk(memory, &mut indexer);
-        }
-        let owned = indexer.owned.take().unwrap_or_default().build();
-        let survey = indexer.finish(memory, grouping.modules, &stacks::find(memory, &owned), &owned);
-        (search.index, search.labels) = (survey.index, survey.labels);
-        search.confirm(memory, survey.roots, &symbols);
+        let now = meter.watch(&**now);
+        let roots = walk_again(&mut search, &now, walkers);
+        search.follow_globals(&now, &roots, &symbols);
+        search.follow_other_roots(&now, roots);
+        search.follow_all_but_suspects(&now);
     }
 
     meter.begin(Phase::GroupingLostBlocks);
@@ -65,4 +72,27 @@ pub(super) fn find(
     drop(index);
     let holders = answers::holders(&tree, lost.unwrap_or_default(), groups);
     Holders { was_running: reopened.is_some(), has_unknown_free_memory, ..holders }
+}
+
+/// A running process as it is now, if that is `wanted` and some block has yet to be reached.
+fn reopen(search: &Search, memory: &dyn Memory, wanted: bool) -> Option<Box<dyn Memory>> {
+    let wanted = wanted && !search.meter.is_cancelled() && search.index.has_open_blocks();
+    wanted.then(|| memory.reopen()).flatten()
+}
+
+/// Brings the index up to date, and follows the pointers that led to no block before.
+fn walk_again(search: &mut Search, memory: &dyn Memory, walkers: &mut [Box<dyn Walker>]) -> Roots {
+    let mut indexer = Indexer::again(take(&mut search.index), take(&mut search.labels));
+    for walker in walkers {
+        if walker.recognise(memory) {
+            walker.walk(memory, &mut indexer);
+            indexer.heap += 1;
+        }
+    }
+    let owned = indexer.owned.take().unwrap_or_default().build();
+    let stacks = stacks::find(memory, &owned);
+    let survey = indexer.finish(memory, search.grouping.modules, &stacks, &owned);
+    (search.index, search.labels) = (survey.index, survey.labels);
+    search.follow_deferred(memory);
+    survey.roots
 }

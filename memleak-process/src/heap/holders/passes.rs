@@ -19,13 +19,17 @@ const NEIGHBOURS: u64 = 64;
 const MAX_ROOTS: usize = 1 << 14;
 
 impl Search<'_> {
-    /// Each sort of root gets all that it can reach before the next sort has its turn.
-    pub fn follow_roots(&mut self, memory: &dyn Memory, roots: Roots, symbols: &SymbolTable) {
+    pub fn follow_globals(&mut self, memory: &dyn Memory, roots: &Roots, symbols: &SymbolTable) {
         let mut reader = Reader::new(memory);
-        for range in roots.globals {
-            self.follow_globals(range, symbols, &mut reader);
+        for range in &roots.globals {
+            self.follow_variables(range.clone(), symbols, &mut reader);
         }
         self.run(&mut reader);
+    }
+
+    /// Each sort of root gets all that it can reach before the next sort has its turn.
+    pub fn follow_other_roots(&mut self, memory: &dyn Memory, roots: Roots) {
+        let mut reader = Reader::new(memory);
         for (range, root) in roots.stacks {
             let node = self.tree.root(root);
             self.add_range(range, node);
@@ -41,7 +45,7 @@ impl Search<'_> {
         self.run(&mut reader);
     }
 
-    fn follow_globals(&mut self, range: Range<u64>, symbols: &SymbolTable, reader: &mut Reader) {
+    fn follow_variables(&mut self, range: Range<u64>, symbols: &SymbolTable, reader: &mut Reader) {
         let modules = self.grouping.modules;
         let Some(module) = modules.at(range.start) else { return };
         // The variable at hand: its node, its last address so far, and whether it has a symbol.
@@ -81,26 +85,35 @@ impl Search<'_> {
         }
     }
 
-    /// The second look, after a second walk. Nothing can come to point to a lost block, so whatever
-    /// was not lost in the first pass is a root in this one.
-    pub fn confirm(&mut self, memory: &dyn Memory, roots: Roots, symbols: &SymbolTable) {
-        // A list that grows at its head starts with blocks that the first walk never saw.
-        let mut reader = Reader::new(memory);
-        for (word, node) in self.deferred.take().unwrap_or_default() {
-            self.follow(word, node);
-        }
-        self.run(&mut reader);
-        drop(reader);
-        self.follow_roots(memory, roots, symbols);
+    pub fn has_deferred(&self) -> bool {
+        self.deferred.as_ref().is_some_and(|deferred| !deferred.is_empty())
+    }
 
-        self.index.update(|row| (row.open, row.marked) = (row.open & row.marked, row.open | row.marked));
+    pub fn follow_deferred(&mut self, memory: &dyn Memory) {
+        let deferred = self.deferred.take().unwrap_or_default();
+        deferred.into_iter().for_each(|(word, node)| _ = self.follow(word, node));
+        self.tree.nodes.iter_mut().for_each(|node| node.deferred = 0);
+        self.deferred = Some(Vec::new());
+        self.run(&mut Reader::new(memory));
+    }
+
+    /// The end of the second look. Nothing can come to point to a lost block, so every block that
+    /// has been reached, or is newer than the first walk, is a root now.
+    pub fn follow_all_but_suspects(&mut self, memory: &dyn Memory) {
+        self.deferred = None;
+        self.index
+            .update(|row| (row.open, row.marked) = (row.open & row.marked, row.open | row.marked));
         if !self.index.has_open_blocks() {
             return;
         }
         let (mut reader, node) = (Reader::new(memory), self.tree.root(Root::Changing));
-        self.each_word(&mut reader, |row| row.marked & !row.open, |search, _, word| {
-            search.follow(word, node);
-        });
+        self.each_word(
+            &mut reader,
+            |row| row.marked & !row.open,
+            |search, _, word| {
+                search.follow(word, node);
+            },
+        );
         self.run(&mut reader);
     }
 
@@ -112,11 +125,15 @@ impl Search<'_> {
 
         // From here on, an open block is marked if another points to it.
         self.index.update(|row| row.marked = 0);
-        self.each_word(&mut reader, |row| row.open, |search, block, word| {
-            if let Some(place) = search.index.find(word).filter(|_| !block.contains(&word)) {
-                search.index.row_mut(place).marked |= place.bit();
-            }
-        });
+        self.each_word(
+            &mut reader,
+            |row| row.open,
+            |search, block, word| {
+                if let Some(place) = search.index.find(word).filter(|_| !block.contains(&word)) {
+                    search.index.row_mut(place).marked |= place.bit();
+                }
+            },
+        );
         for segment in self.index.sorted() {
             for place in self.index.select(segment, |row| row.open & !row.marked) {
                 self.reach(place, node);
@@ -146,7 +163,8 @@ impl Search<'_> {
                     let mut points = !needs_pointer;
                     reader.any(block, others, |words| {
                         let mut targets = words.iter().filter_map(|&word| self.index.find(word));
-                        points |= targets.any(|to| to != place && self.index.row(to).open & to.bit() != 0);
+                        points |= targets
+                            .any(|to| to != place && self.index.row(to).open & to.bit() != 0);
                     });
                     if points {
                         self.reach(place, node);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use zerocopy::IntoBytes;
 
 use super::index::SEGMENT;
-use crate::memory::{Memory, WORD, Window};
+use crate::memory::{Memory, WORD, Window, overlapping};
 
 const SLOTS: usize = 64;
 /// So many small reads cost about half as much as reading their segment.
@@ -62,6 +62,13 @@ impl<'a> Reader<'a> {
         self.block.resize(inside.len(), 0);
         self.memory.read(block.start, self.block.as_mut_bytes());
         &self.block
+    }
+
+    /// `range` from its first region with a resident page on. A corrupt size may be any number.
+    pub fn without_empty_start(&self, range: Range<u64>) -> Option<Range<u64>> {
+        let mut regions = overlapping(self.memory.regions(), range.clone()).iter();
+        let first = regions.find(|region| region.resident_bytes > 0)?;
+        Some(range.start.max(first.range.start)..range.end)
     }
 
     /// Visits the resident words of `range` in runs, each with the address of its first word.

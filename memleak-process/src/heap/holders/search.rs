@@ -123,6 +123,7 @@ impl<'a> Search<'a> {
             if !self.is_crowded()
                 && let Some((range, node)) = self.ranges.pop()
             {
+                let Some(range) = reader.without_empty_start(range) else { continue };
                 let end = range.end.min(range.start + STRIDE);
                 self.ranges.extend((end < range.end).then_some((end..range.end, node)));
                 reader.resident(range.start..end, |_, words| {
@@ -146,7 +147,8 @@ impl<'a> Search<'a> {
     fn visit(&mut self, place: Place, parent: u32, reader: &mut Reader) {
         let block = self.index.block(place);
         let size = block.end - block.start;
-        let end = if size <= MAX_SMALL { block.end } else { block.start + HEAD_WORDS as u64 * WORD };
+        let end =
+            if size <= MAX_SMALL { block.end } else { block.start + HEAD_WORDS as u64 * WORD };
         let words = reader.small(block.start..end, self.waiting[place.segment as usize].len());
 
         let labelled = self.labels.within(block.clone()).first().copied();

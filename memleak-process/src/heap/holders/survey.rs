@@ -13,10 +13,12 @@ use crate::memory::{MAX_ADDRESS, Memory, RangeSet, RangeSetBuilder, WORD};
 
 /// So many globals are looked up. More than that are the elements of large arrays.
 const MAX_LOOKUPS: usize = 1 << 17;
-/// A block that is allocated during the search lies no further from the older ones.
+/// A block that is allocated during the search lies no further below the older ones. Above
+/// them it may be anywhere: a thread's first block makes a new arena.
 const MAX_GROWTH: u64 = 1 << 30;
 
 /// The labelled blocks, by address.
+#[derive(Default)]
 pub struct Labels {
     blocks: Vec<LabelledBlock>,
     /// Where they are in the index by themselves, not as a block of some heap.
@@ -40,7 +42,7 @@ pub struct Indexer {
     pub heap: usize,
     /// Parts of heaps that are searched as roots, because their blocks are unknown.
     opaque: RangeSetBuilder,
-    /// Gathered on the second walk only; the count has them on the first.
+    /// Gathered on later walks only; the count has them on the first.
     pub owned: Option<RangeSetBuilder>,
 }
 
@@ -68,7 +70,7 @@ impl Indexer {
     }
 
     pub(super) fn again(mut index: Index, labels: Labels) -> Self {
-        index.begin_second_walk();
+        index.begin_later_walk();
         Self { index, labels, heap: 0, opaque: <_>::default(), owned: Some(<_>::default()) }
     }
 
@@ -168,6 +170,7 @@ pub fn may_hold(index: &Index, modules: &Modules, word: u64) -> bool {
 
 #[inline]
 pub fn may_be_new(index: &Index, modules: &Modules, word: u64) -> bool {
-    let near = index.span.start.saturating_sub(MAX_GROWTH)..index.span.end + MAX_GROWTH;
-    near.contains(&word) && is_pointer(word) && modules.at(word).is_none()
+    word >= index.span.start.saturating_sub(MAX_GROWTH)
+        && is_pointer(word)
+        && modules.at(word).is_none()
 }
