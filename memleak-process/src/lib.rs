@@ -4,3 +4,4 @@
 
 pub mod heap;
 pub mod memory;
+pub mod runtime;
