@@ -1,5 +1,7 @@
 //! Objects added up by type.
 
+use std::ops::RangeInclusive;
+
 use rustc_hash::FxHashMap;
 
 /// A program that makes classes as it runs may have any number of them.
@@ -18,8 +20,8 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub kind: Kind,
-    /// The bytes of one member, if all have the same.
-    pub size: Option<u64>,
+    /// The bytes of the smallest member and of the largest.
+    pub sizes: RangeInclusive<u64>,
     pub count: u64,
     pub bytes: u64,
     /// The addresses of a few members, spread over the group.
@@ -43,7 +45,7 @@ impl Groups {
         *self.ids.entry(kind).or_insert_with_key(|kind| {
             self.groups.push(Group {
                 kind: kind.clone(),
-                size: None,
+                sizes: RangeInclusive::new(u64::MAX, 0),
                 count: 0,
                 bytes: 0,
                 samples: vec![],
@@ -66,7 +68,7 @@ impl Groups {
     #[inline]
     pub fn add(&mut self, id: KindId, address: u64, bytes: u64) {
         let group = &mut self.groups[id.0 as usize];
-        group.size = (group.count == 0 || group.size == Some(bytes)).then_some(bytes);
+        group.sizes = bytes.min(*group.sizes.start())..=bytes.max(*group.sizes.end());
         // The first, second, fourth and so on, of which the last few are kept.
         if (group.count + 1).is_power_of_two() {
             group.samples.insert(0, address);

@@ -22,7 +22,7 @@ pub struct Held {
 }
 
 /// Members of a group that are held in the same way.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holding {
     pub root: Root,
     /// The types on the way from the root to the members, without theirs.

@@ -104,6 +104,11 @@ impl<'a> Count<'a> {
         Self { runtimes, unsupported }
     }
 
+    /// Whether there is nothing to count, as in a native program.
+    pub fn is_empty(&self) -> bool {
+        self.runtimes.is_empty()
+    }
+
     /// If the block is counted here, and so is not `malloc`'s to count: the index of its heap.
     #[inline]
     pub fn claim(&mut self, block: Block<'_>) -> Option<usize> {

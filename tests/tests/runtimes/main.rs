@@ -2,6 +2,7 @@
 //! the distribution's.
 
 mod bad_input;
+mod census;
 mod perl;
 mod python;
 

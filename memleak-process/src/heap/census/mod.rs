@@ -4,12 +4,14 @@ mod groups;
 mod mappings;
 mod model;
 mod rtti;
+mod runtimes;
 mod shape;
 mod tally;
 mod types;
 
 pub(super) use groups::Grouping;
 pub use model::{Census, Diagnostic, Error, Group, Heap, Kind, MAPPINGS};
+use runtimes::Runtimes;
 pub(super) use shape::is_pointer;
 use tally::{Buckets, Tally};
 use types::Types;
@@ -19,8 +21,9 @@ use super::modules::Modules;
 use super::progress::{Meter, OnProgress};
 use super::symbols::{SymbolTable, Symbols};
 use super::walker::Both;
-use super::{Walker, stacks, walkers};
+use super::{Visitor, Walker, stacks, walkers};
 use crate::memory::{Memory, RangeSet, Residency};
+use crate::runtime;
 
 /// Less anonymous memory than this outside the heaps is not worth a remark.
 const MIN_OUTSIDE_BYTES: u64 = 16 << 20;
@@ -88,8 +91,14 @@ impl Counter {
     ) -> (Census, Holders) {
         let modules = Modules::find(memory);
         let mut indexer = request.as_ref().map(|request| Indexer::new(request.labelled));
-        let (heaps, buckets, owned) = self.walk(memory, &modules, indexer.as_mut());
-        let stacks = stacks::find(memory, &owned);
+        let mut runtimes = Runtimes::start(memory, request.is_some());
+        let (mut heaps, buckets, owned) =
+            self.walk(memory, &modules, &mut runtimes, indexer.as_mut());
+        let objects = runtimes.finish(memory, &owned);
+        if let Some(indexer) = &mut indexer {
+            objects.claimed.iter().for_each(|range| indexer.unread(range));
+        }
+        let stacks = stacks::find(memory, &objects.owned);
         let survey = indexer.map(|indexer| indexer.finish(memory, &modules, &stacks, &owned));
 
         let mut addresses = self.types.read_classes(memory, &modules, &owned, &buckets);
@@ -98,15 +107,23 @@ impl Counter {
             true => return Default::default(),
             false => SymbolTable::ask(symbols, addresses),
         };
-        let mappings = mappings::groups(memory, &modules, &stacks, &owned);
+        let mut others = mappings::groups(memory, &modules, &stacks, &objects.owned);
+        others.extend(objects.groups);
         let type_of = |bucket: &_| self.types.of(bucket, memory, &modules, &symbols);
-        let (grouping, groups) = Grouping::new(&modules, &heaps, buckets, type_of, mappings);
-        let census = self.summarise(memory, heaps, groups);
+        let (grouping, groups) = Grouping::new(&modules, &heaps, buckets, type_of, others);
+        let has_runtime = !objects.heaps.is_empty();
+        heaps.extend(objects.heaps);
+        let mut census = self.summarise(memory, heaps, groups);
+        census.diagnostics.extend(objects.diagnostics);
 
         let holders = survey.zip(request).map(|(survey, request)| {
-            let walkers = &mut self.walkers[..];
+            let held = if has_runtime { runtime::holders(memory) } else { Vec::new() };
+            let mut native = has_runtime.then(|| runtimes::native_walkers(objects.claimed));
+            let walkers = &mut native.as_mut().unwrap_or(&mut self.walkers)[..];
             let context = holders::Context { memory, meter, walkers, grouping, symbols };
-            holders::find(context, survey, request, &census.groups)
+            let mut holders = holders::find(context, survey, request, &census.groups);
+            runtimes::add_holders(&mut holders, held, &census.groups);
+            holders
         });
         (census, holders.unwrap_or_default())
     }
@@ -116,6 +133,7 @@ impl Counter {
         &mut self,
         memory: &dyn Memory,
         modules: &Modules,
+        runtimes: &mut Runtimes,
         mut indexer: Option<&mut Indexer>,
     ) -> (Vec<Heap>, Buckets, RangeSet) {
         let (mut heaps, mut buckets, mut all) = (vec![], Buckets::default(), RangeSet::default());
@@ -124,16 +142,17 @@ impl Counter {
                 continue;
             }
             let mut tally = Tally::new(memory, modules, &mut buckets, heaps.len());
-            match indexer.as_deref_mut() {
+            let claimed_bytes = match indexer.as_deref_mut() {
                 Some(indexer) => {
                     indexer.heap = heaps.len();
-                    walker.walk(memory, &mut Both(&mut tally, indexer));
+                    runtimes.walk(&mut **walker, memory, &mut Both(&mut tally, indexer))
                 }
-                None => walker.walk(memory, &mut tally),
-            }
+                None => runtimes.walk(&mut **walker, memory, &mut tally),
+            };
             let (heap, owned) = (tally.heap, tally.owned.build());
             let own = owned.iter().flat_map(|range| all.outside(range));
-            let resident_bytes = mappings::resident_bytes(memory, &mut Residency::new(memory), own);
+            let resident_bytes = mappings::resident_bytes(memory, &mut Residency::new(memory), own)
+                .saturating_sub(claimed_bytes);
             heaps.push(Heap { name: walker.name(), cure: walker.cure(), resident_bytes, ..heap });
             all = all.iter().chain(owned.iter()).collect();
         }

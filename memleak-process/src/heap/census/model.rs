@@ -22,7 +22,7 @@ pub struct Census {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// One allocator's memory.
+/// One allocator's memory, or one interpreter's.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Heap {
     pub name: &'static str,
@@ -64,6 +64,8 @@ pub struct Group {
 pub enum Kind {
     /// A C++ object, by its vtable.
     Class,
+    /// An interpreter's object, by its class or type.
+    Object,
     /// It starts with a pointer to a function or a global.
     StaticPointer,
     Text,
@@ -93,6 +95,8 @@ pub enum Diagnostic {
     UnreadHeap { heap: &'static str, bytes: u64 },
     /// This program or library cannot be read, so its classes have no names.
     UnreadableFile { path: PathBuf },
+    /// An interpreter's objects cannot be named. It displays as a note for the user.
+    Runtime(crate::runtime::Unsupported),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

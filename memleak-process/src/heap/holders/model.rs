@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::runtime;
+
 #[derive(Default)]
 pub struct HoldersRequest<'a> {
     /// In any order. They may belong to an allocator that no walker knows.
@@ -45,6 +47,8 @@ pub struct Holders {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holding {
     pub unreferenced_bytes: u64,
+    /// In cycles that an interpreter's collector will free. They are no leak.
+    pub garbage_bytes: u64,
     /// Its own bytes and those of the blocks that were reached through it.
     pub retained_bytes: u64,
     /// The group of the objects that most of this group's blocks hang off, or are the container's
@@ -54,6 +58,8 @@ pub struct Holding {
     pub held_by: Vec<(Root, u64)>,
     /// The way from the first of `held_by`. The last step is the group or label itself.
     pub path: Vec<Step>,
+    /// In place of `path`, for an interpreter's objects.
+    pub runtime_path: Option<runtime::Holding>,
 }
 
 /// Where a chain of pointers starts. A block with several holders goes to the first sort here.
@@ -66,6 +72,9 @@ pub enum Root {
     Register(u32, String),
     /// Memory outside the heaps' blocks, such as the main thread's thread-local variables.
     OtherMemory,
+    /// Holds an interpreter's objects: a variable, or a cycle or a leaked reference that has lost
+    /// them.
+    Runtime(runtime::Root),
     /// Only the second look found a pointer, in a block that had changed.
     Changing,
     Lost,
@@ -120,6 +129,7 @@ impl fmt::Display for Root {
             Self::Stack(None) => out.write_str("a thread's stack"),
             Self::Register(tid, name) => write!(out, "a register of thread {tid} ({name})"),
             Self::OtherMemory => out.write_str("memory outside the heap"),
+            Self::Runtime(root) => root.fmt(out),
             Self::Changing => out.write_str("blocks that were changing"),
             Self::Lost => out.write_str("lost"),
         }

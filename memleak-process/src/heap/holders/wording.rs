@@ -11,6 +11,9 @@ impl Holding {
     /// Such as `gateway::g_server -> std::map of 412,000 -> here`. `groups` are the census's, and
     /// `site` names a label. On the way to a label, blocks without a type are "untraced memory".
     pub fn held_through(&self, groups: &[Group], site: &dyn Fn(u32) -> String) -> Option<String> {
+        if let Some(path) = &self.runtime_path {
+            return Some(path.to_string());
+        }
         let ((root, _), goal) = (self.held_by.first()?, self.path.last()?.subject);
         let steps = self.path.iter().enumerate().filter_map(|(index, step)| {
             let is_goal = index + 1 == self.path.len();

@@ -62,7 +62,7 @@ pub(super) fn open<'a>(
     Ok(Some(Box::new(Perl {
         memory,
         interpreter,
-        arena_bytes: arenas.all.bytes(),
+        arena_bytes: arenas.all.iter().map(|arena| arena.end - arena.start).sum(),
         arenas,
         values: Values { reader: Reader::new(memory), layout: interpreter.layout },
         plain_kinds: names.map(|name| groups.id(Kind::Type(name.into()))).collect(),

@@ -32,6 +32,10 @@ pub const LIST_END: u64 = 40;
 pub const DICT_KEYS: u64 = 32;
 pub const DICT_VALUES: u64 = 40;
 pub const DICT_END: u64 = 48;
+/// The number of entries in a dictionary's keys, since 3.11.
+pub const KEYS_COUNT: u64 = 24;
+/// How far before an instance the pointer to its dictionary lies, since 3.11.
+pub const MANAGED_DICT: u64 = 24;
 pub const STR_STATE: u64 = 32;
 pub const MODULE_DICT: u64 = 16;
 pub const CELL_VALUE: u64 = 16;

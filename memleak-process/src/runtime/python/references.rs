@@ -79,16 +79,20 @@ impl Python<'_> {
             edges.push(Edge::Reference(class.address));
         }
         if class.offset == 32 {
-            // The attributes: a dictionary, or in 3.11 and 3.12 an array of values.
-            edges.push(Edge::Internal(reader.word(object - 24)));
-            if self.interpreter.layout.minor == 11 {
-                edges.push(Edge::Internal(reader.word(object - 32)));
-            }
+            let dict = reader.word(object - MANAGED_DICT);
+            edges.extend((dict & 1 == 0).then_some(Edge::Internal(dict)));
         }
         if class.base == Base::WeakReference {
             edges.push(Edge::Reference(reader.word(object + WEAKREF_CALLBACK)));
         }
         edges.push(Edge::Storage(self.storage(object, class)));
+        if let Some(values) = self.managed_values(object, class) {
+            // The class has the attributes' names, and so their number.
+            let reader = &mut self.classes.values.reader;
+            let keys = reader.pointer(class.address + self.interpreter.layout.type_qualname + WORD);
+            let count = u64::from(reader.byte(keys + KEYS_COUNT));
+            self.words(values..values + count * WORD, 0, edges);
+        }
     }
 
     /// The words that may be references. The rest of the block may have stale pointers.
@@ -122,7 +126,20 @@ impl Python<'_> {
                 0 => reader.word(object + DICT_KEYS),
                 values => values,
             },
-            _ => 0,
+            _ => self.managed_values(object, class).unwrap_or(0),
+        }
+    }
+
+    /// In 3.11 and 3.12, an instance has an array of attributes until something asks for its
+    /// dictionary.
+    fn managed_values(&mut self, object: u64, class: &Class) -> Option<u64> {
+        (class.offset == 32 && class.flags & HEAP_TYPE != 0).then_some(())?;
+        let reader = &mut self.classes.values.reader;
+        match self.interpreter.layout.minor {
+            11 => Some(reader.pointer(object - MANAGED_DICT - WORD)).filter(|&values| values != 0),
+            // One word has either, and the array's address less one is odd.
+            12 => Some(reader.pointer(object - MANAGED_DICT) + 1).filter(|values| values & 1 == 0),
+            _ => None,
         }
     }
 

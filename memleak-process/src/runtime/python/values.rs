@@ -70,7 +70,7 @@ impl Values<'_> {
         let (count, entries, stride) = if self.layout.minor >= 11 {
             let [_, log2_index_bytes, kind, ..] = reader.word(keys + 8).to_le_bytes();
             let entries = keys + 32 + (1 << log2_index_bytes.min(40));
-            (reader.word(keys + 24), entries, if kind == 0 { 24 } else { 16 })
+            (reader.word(keys + KEYS_COUNT), entries, if kind == 0 { 24 } else { 16 })
         } else {
             let slots = reader.word(keys + 8).min(u32::MAX.into());
             let width = [0xff, 0xffff].iter().filter(|&&limit| slots > limit).count();
