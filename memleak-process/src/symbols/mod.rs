@@ -112,5 +112,5 @@ pub fn variables(kind: ModuleKind, offsets: &[u64]) -> Vec<Option<Variable>> {
 fn missing_perf_map(modules: &BTreeMap<ModuleId, &Module>) -> Option<FileDiagnostic> {
     let map = modules.values().filter_map(|module| module.perf_map()).find(|map| !map.exists())?;
     let modules = modules.values().map(|module| module.described.path.clone().into()).collect();
-    Some(FileDiagnostic::NoPerfMap { path: map.path().into(), modules })
+    Some(FileDiagnostic::NoPerfMap { path: map.path(), modules })
 }
