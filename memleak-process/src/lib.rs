@@ -9,5 +9,6 @@ pub mod heap;
 pub mod memory;
 pub mod procfs;
 pub mod ptrace;
+pub mod runtime;
 pub mod symbols;
 pub mod sync;

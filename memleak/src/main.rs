@@ -1,9 +1,9 @@
 //! memleak finds what is leaking in a live Linux process. `docs/architecture.md` has the data flow.
 
+mod census;
 mod cli;
 mod machine;
 mod output;
-mod scan;
 mod session;
 mod target;
 mod tracer;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
+use memleak_report::model;
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -90,6 +91,13 @@ impl Process {
         let status = read_lossy(Path::new(&format!("/proc/{}/status", self.pid)))?;
         let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
         ids.split_whitespace().nth(1)?.parse().ok()
+    }
+
+    /// As a snapshot lists it while it runs.
+    pub fn entry(&self) -> model::Process {
+        let (pid, name, started) = (self.pid, Some(self.name()), self.started);
+        let start_ticks = stat(pid).map(|stat| stat.starttime);
+        model::Process { pid, name, started, start_ticks, exit: None }
     }
 
     /// What to call it in a report.

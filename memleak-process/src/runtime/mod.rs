@@ -13,7 +13,7 @@ pub mod perl;
 pub mod python;
 mod reader;
 
-use std::fmt;
+pub use memleak_report::model::UnsupportedRuntime as Unsupported;
 use std::ops::Range;
 
 pub use exports::Exports;
@@ -63,33 +63,6 @@ pub struct Heap {
     /// Room in the arenas for more objects.
     pub free_bytes: u64,
     pub unread_bytes: u64,
-}
-
-/// Why an interpreter's objects have no names. Its memory is then counted like a native program's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unsupported {
-    Version { runtime: &'static str, version: String, supported: &'static str },
-    FreeThreaded,
-    Layout { runtime: &'static str, version: String },
-}
-
-impl fmt::Display for Unsupported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Version { runtime, version, supported } => {
-                write!(f, "This is {runtime} {version}, and memleak reads {runtime} {supported}")
-            }
-            Self::FreeThreaded => {
-                write!(f, "This is a free-threaded Python, and memleak reads builds with the GIL")
-            }
-            Self::Layout { runtime, version } => write!(
-                f,
-                "The memory of this {runtime} {version} is not laid out as expected: it is a debug \
-                 build, has a debug allocator, or is starting or exiting"
-            ),
-        }?;
-        write!(f, ". Its objects are counted as plain memory, without names.")
-    }
 }
 
 /// One count of all runtimes in a process. Start it, offer it each of `malloc`'s blocks, finish it.

@@ -1,5 +1,6 @@
 //! A count of all that is in the target's memory, whenever it was allocated.
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Holding, Judgement, Peek, SiteHash};
@@ -64,6 +65,9 @@ pub struct Group {
     pub type_name: Option<String>,
     /// The usable bytes of one block; `None` if they differ.
     pub size: Option<u64>,
+    /// If they differ, the smallest and the largest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size_range: Option<[u64; 2]>,
     pub count: u64,
     pub bytes: u64,
     /// `bytes`, and all that hangs off these blocks.
@@ -100,9 +104,62 @@ impl Census {
     pub fn group(&self, key: SiteHash) -> Option<&Group> {
         self.groups.iter().find(|group| group.key == key)
     }
+
+    /// Adds the count of another process.
+    pub fn add(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.count += other.count;
+        self.free_bytes += other.free_bytes;
+        self.unread_bytes += other.unread_bytes;
+        self.seconds += other.seconds;
+        self.holders.extend(other.holders);
+        for heap in other.heaps {
+            let Some(sum) = self.heaps.iter_mut().find(|sum| sum.name == heap.name) else {
+                self.heaps.push(heap);
+                continue;
+            };
+            sum.bytes = sum.bytes.saturating_add(heap.bytes);
+            (sum.count, sum.free_bytes) =
+                (sum.count + heap.count, sum.free_bytes + heap.free_bytes);
+        }
+        let places: FxHashMap<_, _> = self.groups.iter().map(|group| group.key).zip(0..).collect();
+        for group in other.groups {
+            match places.get(&group.key) {
+                Some(&place) => Group::add(&mut self.groups[place], group),
+                None => self.groups.push(group),
+            }
+        }
+    }
+
+    /// Gives a count that had no search for holders what an earlier one of its process found.
+    pub fn take_holders_from(&mut self, earlier: &Self) {
+        let searched: FxHashMap<_, _> = earlier.groups.iter().map(|it| (it.key, it)).collect();
+        for group in &mut self.groups {
+            let Some(earlier) = searched.get(&group.key) else { continue };
+            let held = earlier.retained_bytes.map(|all| all.saturating_sub(earlier.bytes));
+            group.retained_bytes = held.map(|held| held.saturating_add(group.bytes));
+            (group.part_of, group.holding) = (earlier.part_of, earlier.holding.clone());
+            group.holding.unreferenced_bytes =
+                earlier.holding.unreferenced_bytes.min(Some(group.bytes));
+        }
+        self.holders.clone_from(&earlier.holders);
+    }
 }
 
 impl Group {
+    fn add(&mut self, mut other: Self) {
+        let all = |group: &Self| group.retained_bytes.unwrap_or(group.bytes);
+        let retained = all(self).saturating_add(all(&other));
+        // The holders of the larger part come first.
+        if other.bytes > self.bytes {
+            std::mem::swap(self, &mut other);
+        }
+        self.retained_bytes = self.retained_bytes.or(other.retained_bytes).and(Some(retained));
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.count += other.count;
+        self.holding.add(other.holding);
+    }
+
     pub fn is_mapping(&self) -> bool {
         self.heap == MAPPINGS
     }
@@ -118,11 +175,9 @@ impl Group {
 
     /// Whether a request for `size` bytes can have given one of its blocks.
     pub fn serves(&self, size: u64) -> bool {
-        let (size, mean) = (size as f64, self.mean_size());
-        match self.size {
-            _ if self.is_mapping() => false,
-            Some(usable) => (size..=1.25 * size + 32.0).contains(&(usable as f64)),
-            None => (mean / 2.0..=2.0 * mean).contains(&size),
-        }
+        let range = self.size.map(|size| [size; 2]).or(self.size_range);
+        range.is_some_and(|[smallest, largest]| {
+            size <= largest && smallest <= size.saturating_add(size / 4 + 32)
+        })
     }
 }

@@ -16,6 +16,23 @@ pub struct Holding {
     pub held_through: Option<String>,
 }
 
+impl Holding {
+    /// Adds the same blocks' holders in another process.
+    pub fn add(&mut self, other: Self) {
+        if let Some(bytes) = other.unreferenced_bytes {
+            self.unreferenced_bytes =
+                Some(bytes.saturating_add(self.unreferenced_bytes.unwrap_or(0)));
+        }
+        if let Some(others) = other.held_by {
+            let holders = self.held_by.get_or_insert_default();
+            let new: Vec<_> = others.into_iter().filter(|it| !holders.contains(it)).collect();
+            holders.extend(new);
+            holders.truncate(4);
+        }
+        self.held_through = self.held_through.take().or(other.held_through);
+    }
+}
+
 /// How the scan went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scan {

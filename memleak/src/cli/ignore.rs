@@ -13,7 +13,7 @@ pub struct IgnoreArgs {
     ///
     /// PATTERN is looked for in each frame's function, by its short and its full name, and, if it has a dot or a slash, in its
     /// source file and module. `*` stands for any text; `^` and `$` tie it to the start and the end.
-    /// A site's id or key matches too.
+    /// A site's id or key matches too; so does a group's key, type or first holder.
     #[arg(long, value_name = "PATTERN")]
     ignore: Vec<String>,
     /// Read patterns for --ignore from FILE, one a line; `#` starts a comment
@@ -80,6 +80,13 @@ impl Ignore {
                         || site.stack.iter().any(|&frame| frames.get(frame) == Some(&true));
             }
             view.sites.sort_by_cached_key(|site| site.judgement.ignored);
+        }
+        for group in snapshot.census.iter_mut().flat_map(|census| &mut census.groups) {
+            let holder = group.holding.held_by.iter().flatten().take(1);
+            let names: Vec<_> = group.type_name.iter().chain(holder).collect();
+            group.judgement.ignored |= self.patterns.iter().any(|pattern| {
+                *pattern == group.key.to_string() || names.iter().any(|name| found(pattern, name))
+            });
         }
     }
 

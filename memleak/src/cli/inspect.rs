@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use memleak_common::stack::View;
+use memleak_report::analysis::assess;
 use memleak_report::model::Snapshot;
 use memleak_report::units;
 
-use crate::scan;
+use crate::census;
 use crate::session::{Plan, Session};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -41,13 +42,20 @@ impl InspectArgs {
     }
 
     /// Adds what was asked for to the snapshot that `session` has just given. What fails is a note.
-    pub fn apply(&self, session: &Session, snapshot: &mut Snapshot) {
+    pub fn apply(&self, session: &Session, snapshot: &mut Snapshot) -> Result<()> {
+        if !(self.scans() || self.peek) {
+            return Ok(());
+        }
+        let mut processes = session.traced_blocks(snapshot)?;
         if self.scans() {
-            scan::holders(session, self.pause, snapshot);
+            census::scan(&processes, self.pause, snapshot);
+            assess(snapshot, 0.0);
         }
         if self.peek {
-            scan::peek(session, snapshot);
+            census::peek_at_sites(&mut processes, snapshot);
+            session.peek_at_groups(snapshot);
         }
+        Ok(())
     }
 
     fn scans(&self) -> bool {

@@ -89,7 +89,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         };
         let woke = Instant::now();
         let mut snapshot = session.snapshot()?;
-        args.inspect.apply(&session, &mut snapshot);
+        args.inspect.apply(&session, &mut snapshot)?;
         ignore.mark(&mut snapshot);
         reports += 1;
         if matches!(wake, Wake::Interrupted | Wake::TargetGone)

@@ -1,6 +1,7 @@
 //! The command line: flags are resolved once into a plan, and each command has a file.
 
 mod catch;
+mod census;
 mod diagnostics;
 mod diff;
 mod doctor;
@@ -12,6 +13,7 @@ mod output;
 mod record;
 mod report;
 mod saved;
+mod select;
 mod top;
 mod trace;
 mod trend;
@@ -31,6 +33,7 @@ pub enum Outcome {
 
 const EXAMPLES: &str = "\
 Examples:
+  sudo memleak census -p 4242               what fills the heap now, and what holds it
   sudo memleak -p 4242                      a report every 5 s, growing sites first
   sudo memleak --unit api 1m 10             ten reports on a service, a minute apart
   sudo memleak -p 4242 --mode all           the heap, mappings and page faults
@@ -52,6 +55,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Census(census::Args),
     Record(record::Args),
     Report(report::Args),
     Diff(diff::Args),
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         None => live::run(cli.live),
+        Some(Command::Census(args)) => census::run(args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),

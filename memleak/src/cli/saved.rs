@@ -25,6 +25,8 @@ impl PeekArgs {
                 let sites = report.view_mut(kind).iter_mut().flat_map(|view| &mut view.sites);
                 sites.for_each(|site| site.peeks.clear());
             }
+            let groups = report.census.iter_mut().flat_map(|census| &mut census.groups);
+            groups.for_each(|group| group.peeks.clear());
         }
     }
 }

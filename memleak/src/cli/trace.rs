@@ -4,40 +4,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
-use clap::{ArgGroup, ValueEnum};
 use memleak_common::control::Sampling;
 use memleak_common::stack::View;
 use memleak_process::elf::{Choice, Pool};
 use memleak_report::units::parse_size;
 
+use super::select::SelectArgs;
 use crate::session::{Plan, Subject};
-use crate::target::Selector;
 use crate::tracer::budget::Budget;
 use crate::tracer::{Limits, LinkKind, Settings, SyscallHooks};
 
 /// Which running processes to trace, and where their allocators are.
 #[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Target", group = ArgGroup::new("subject"))]
+#[command(next_help_heading = "Target")]
 pub struct TargetArgs {
-    /// The process to trace, or several, separated by commas or spaces
-    #[arg(short, long, value_name = "PID", group = "subject", value_parser = parse_pids, allow_negative_numbers = true)]
-    pid: Vec<Pids>,
-    /// The process with this name, and its children of the same name
-    #[arg(long, group = "subject")]
-    name: Option<String>,
-    /// The process whose PID is in this file
-    #[arg(long, value_name = "FILE", group = "subject")]
-    pidfile: Option<PathBuf>,
-    /// All processes of this systemd unit
-    #[arg(long, group = "subject")]
-    unit: Option<String>,
-    /// All processes in this cgroup and below it
-    #[arg(long, value_name = "PATH", group = "subject")]
-    cgroup: Option<PathBuf>,
-    /// Include its descendants, present and future
-    #[arg(short, long)]
-    follow: bool,
+    #[command(flatten)]
+    pub select: SelectArgs,
 
     /// Probe only the allocator in this file (a path, a file name, or "c" for libc)
     #[arg(short = 'O', long, value_name = "FILE")]
@@ -101,6 +85,9 @@ struct RecordingArgs {
     /// Record only requests of at most this size
     #[arg(short = 'Z', long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
+    /// Whether to count the whole heap again and again, which needs no probe
+    #[arg(long, value_enum, value_name = "on|off", default_value_t = Switch::On, hide_possible_values = true)]
+    census: Switch,
     /// The most live blocks to keep track of
     #[arg(long, value_name = "N", value_parser = within(1, 1 << 27), default_value_t = Limits::DEFAULT.blocks)]
     max_blocks: u32,
@@ -117,6 +104,12 @@ struct RecordingArgs {
     empty_probes: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
     Heap,
@@ -124,20 +117,6 @@ enum Mode {
     Brk,
     Faults,
     All,
-}
-
-#[derive(Clone)]
-struct Pids(Vec<u32>);
-
-fn parse_pids(text: &str) -> Result<Pids, String> {
-    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
-    match words.map(|word| word.parse().ok().filter(|&pid| pid > 0)).collect::<Option<Vec<_>>>() {
-        Some(pids) if pids.is_empty() => {
-            Err("it is empty; if it came from pidof, nothing of that name is running".into())
-        }
-        Some(pids) => Ok(Pids(pids)),
-        None => Err("a PID is a number above 0; --name finds a process by its name".into()),
-    }
 }
 
 /// A share of a core; `None` for no limit.
@@ -164,19 +143,9 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<u32> {
 }
 
 impl TargetArgs {
-    pub fn selector(&self) -> Option<Selector> {
-        let pids: Vec<_> = self.pid.iter().flat_map(|pids| pids.0.iter().copied()).collect();
-        (!pids.is_empty())
-            .then_some(Selector::Pids(pids))
-            .or(self.name.clone().map(Selector::Name))
-            .or(self.pidfile.clone().map(Selector::Pidfile))
-            .or(self.unit.clone().map(Selector::Unit))
-            .or(self.cgroup.clone().map(Selector::Cgroup))
-    }
-
     /// A plan to trace every heap call.
     pub fn resolve(&self) -> Result<Plan> {
-        let Some(selector) = self.selector() else {
+        let Some(selector) = self.select.selector() else {
             bail!(
                 "name a process with -p PID, --name, --pidfile, --unit or --cgroup; --help has examples"
             );
@@ -188,7 +157,7 @@ impl TargetArgs {
         super::diagnostics::enable(self.verbose);
         let settings = Settings {
             views: vec![View::Heap],
-            follow: self.follow
+            follow: self.select.follow
                 || matches!(&subject, Subject::Running(selector) if selector.implies_follow()),
             sizes: 0..=u64::MAX,
             limits: Limits::DEFAULT,
@@ -205,7 +174,14 @@ impl TargetArgs {
             empty_probes: false,
             verbose: self.verbose,
         };
-        Plan { subject, settings, budget: Budget::EXACT, older: Duration::ZERO, list_blocks: false }
+        Plan {
+            subject,
+            settings,
+            budget: Budget::EXACT,
+            census: false,
+            older: Duration::ZERO,
+            list_blocks: false,
+        }
     }
 }
 
@@ -222,7 +198,7 @@ impl TraceArgs {
                 self.target.plan(Subject::Command { words: split(command)?, divert_stdout })
             }
             None if self.kernel => self.target.plan(Subject::Kernel),
-            None if self.target.selector().is_none() => {
+            None if self.target.select.selector().is_none() => {
                 bail!(
                     "name what to trace: -p PID, --name NAME, -c 'CMD' or --kernel; --help has examples"
                 )
@@ -250,6 +226,7 @@ impl TraceArgs {
         let exact = recording.exact || recording.sample_rate == Some(1);
         let guarded = matches!(plan.subject, Subject::Running(_)) && !exact;
         plan.budget = recording.budget(guarded.then_some(DEFAULT_OVERHEAD));
+        plan.census = recording.census == Switch::On && !self.kernel;
         Ok(plan)
     }
 }

@@ -63,6 +63,7 @@ impl Session {
         for kind in ViewKind::ALL {
             snapshot.view_mut(kind).iter_mut().for_each(rank);
         }
+        self.census.iter().for_each(|census| census.describe(&mut snapshot));
         reconcile::explain(&mut snapshot);
         assess(&mut snapshot, 0.0);
 
@@ -111,22 +112,12 @@ impl Session {
             runtime: self.runtime,
             ..Memory::default()
         });
+        let processes = follower.traced.iter().map(|traced| traced.entry()).collect();
         Snapshot {
-            format: FORMAT.into(),
-            version: VERSION,
             run_id: self.run_id.clone(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            boot_id: read_lossy(Path::new("/proc/sys/kernel/random/boot_id"))
-                .unwrap_or_default()
-                .trim()
-                .into(),
             window: Window { start: self.started, seconds: (reading.seconds * 1e3).round() / 1e3 },
-            target: Target {
-                name: self.name.clone(),
-                processes: follower.traced.iter().map(|traced| traced.entry()).collect(),
-            },
             memory,
-            ..Snapshot::default()
+            ..blank_snapshot(Target { name: self.name.clone(), processes })
         }
     }
 
@@ -156,4 +147,23 @@ impl Session {
 fn sites(snapshot: &mut Snapshot) -> impl Iterator<Item = &mut Site> {
     let Snapshot { heap, mmap, brk, faults, kernel, .. } = snapshot;
     [heap, mmap, brk, faults, kernel].into_iter().flatten().flat_map(|view| &mut view.sites)
+}
+
+/// A snapshot of a new run on this host, taken now, that says nothing yet.
+pub fn blank_snapshot(target: Target) -> Snapshot {
+    let boot_id = read_lossy(Path::new("/proc/sys/kernel/random/boot_id")).unwrap_or_default();
+    Snapshot {
+        format: FORMAT.into(),
+        version: VERSION,
+        run_id: new_run_id(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        boot_id: boot_id.trim().into(),
+        window: Window { start: jiff::Timestamp::now(), seconds: 0.0 },
+        target,
+        ..Snapshot::default()
+    }
+}
+
+pub fn new_run_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }

@@ -3,6 +3,7 @@
 mod assemble;
 mod blocks;
 mod books;
+mod inspect;
 mod notes;
 mod plan;
 mod views;
@@ -26,10 +27,12 @@ use memleak_report::analysis::SiteKey;
 use memleak_report::model::{Runtime, SiteHash, Target};
 use rustc_hash::FxHashMap;
 
+pub use self::assemble::blank_snapshot;
 use self::books::Books;
 pub use self::plan::{Plan, Subject};
 pub use self::wake::{Wake, listen, pause};
 use self::workers::Workers;
+use crate::census::CensusWorker;
 use crate::target::Launched;
 use crate::tracer::budget::Governor;
 use crate::tracer::{Tracer, features};
@@ -38,6 +41,7 @@ use crate::tracer::{Tracer, features};
 pub struct Session {
     /// Fields drop in order: the threads end, the probes go, and only then is a command ended.
     _workers: Workers,
+    census: Option<CensusWorker>,
     running: Arc<Running>,
     launched: Option<Launched>,
     plan: Plan,
@@ -79,14 +83,20 @@ impl Session {
         let (started, books) = (Timestamp::now(), Mutex::new(Books::new(&plan)));
         let governor = Governor::start(tracer.clone(), plan.budget)?;
         let running = Arc::new(Running { books, governor, tracer, gone: AtomicBool::new(false) });
+        let (tracer, began) = (running.tracer.clone(), lock(&running.books).began);
+        let address_spaces = move || {
+            let follower = lock(&tracer.follower);
+            follower.running().map(|traced| (traced.pid, traced.described.generation.0)).collect()
+        };
         Ok(Self {
             _workers: Workers::start(&running)?,
+            census: plan.census.then(|| CensusWorker::start(began, address_spaces)).transpose()?,
             running,
             launched,
             plan,
             name,
             runtime,
-            run_id: format!("{:032x}", fastrand::u128(..)),
+            run_id: assemble::new_run_id(),
             started,
             reported: None,
             site_ids: FxHashMap::default(),
@@ -130,11 +140,6 @@ impl Session {
     /// Shows each outstanding block to `visit`, keeping none.
     pub fn blocks(&self, visit: impl FnMut(&BlockKey, &Block)) -> Result<()> {
         Ok(self.running.tracer.kernel.blocks.for_each(visit)?)
-    }
-
-    /// The `id` that the last snapshot gave each stack.
-    pub fn site_ids(&self) -> &FxHashMap<StackId, SiteHash> {
-        &self.site_ids
     }
 
     /// Some of the calls that have been streamed and not yet taken; none if there are none.

@@ -11,6 +11,8 @@ pub struct Plan {
     pub subject: Subject,
     pub settings: Settings,
     pub budget: Budget,
+    /// Count the whole heap again and again.
+    pub census: bool,
     /// Blocks younger than this are counted apart, for text to hide.
     pub older: Duration,
     /// List each site's blocks.

@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 
-/// The heap of the groups that are not an allocator's.
-pub const MAPPINGS: &str = "mappings";
+pub use memleak_report::model::CensusDiagnostic as Diagnostic;
+pub use memleak_report::model::MAPPINGS;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Census {
@@ -79,24 +78,6 @@ pub enum Kind {
     /// The groups that were too small to be listed.
     Rest,
     Mapping,
-}
-
-/// Why a census is less than whole.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Diagnostic {
-    /// No walker recognised a heap, so so many bytes are known only as anonymous mappings.
-    UnknownAllocator { bytes: u64 },
-    /// Most anonymous memory lies outside the heaps: a runtime or another allocator has it.
-    MostlyOutsideHeaps { bytes: u64 },
-    /// In swap, or cut off a core file. Blocks there may be missed, and what they point to may
-    /// seem lost.
-    MissingPages { bytes: u64 },
-    /// Over a hundredth of a heap made no sense: it is corrupt, or changed too fast.
-    UnreadHeap { heap: &'static str, bytes: u64 },
-    /// This program or library cannot be read, so its classes have no names.
-    UnreadableFile { path: PathBuf },
-    /// An interpreter's objects cannot be named. It displays as a note for the user.
-    Runtime(crate::runtime::Unsupported),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,7 +32,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let processes = args.target.selector().map(|it| it.find()).transpose()?.unwrap_or_default();
+    let processes =
+        args.target.select.selector().map(|it| it.find()).transpose()?.unwrap_or_default();
     // Only the settings are used: the plan is never carried out.
     let settings = args.target.plan(Subject::Kernel).settings;
 

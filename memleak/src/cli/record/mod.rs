@@ -164,7 +164,7 @@ impl Recorder {
             let (deadline, is_last) = self.schedule.next_snapshot(Instant::now());
             let wake = progress::show_while(deadline, |until| session.wait(until));
             let mut snapshot = session.snapshot()?;
-            self.inspect.apply(&session, &mut snapshot);
+            self.inspect.apply(&session, &mut snapshot)?;
             if let Some(label) = &self.label {
                 snapshot.target.name.clone_from(label);
             }

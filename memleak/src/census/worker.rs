@@ -1,0 +1,221 @@
+//! The thread that counts a traced target again and again, within a share of a core.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::sync::{Arc, Mutex};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use memleak_process::clock::thread_cpu;
+use memleak_process::memory::LiveMemory;
+use memleak_process::procfs::{limit, usage};
+use memleak_process::sync::lock;
+use memleak_report::analysis::groups::{CensusHistory, Gains, figures};
+use memleak_report::model::{Census, CensusDiagnostic, SiteHash, Snapshot};
+use rustc_hash::FxHashMap;
+
+use super::{HeapCounter, Search, peek_at_groups};
+
+/// The shares of a core for counts, and for searches for holders.
+const COUNT_SHARE: f64 = 0.03;
+const SEARCH_SHARE: f64 = 0.015;
+/// Counts come often at first, so that a short trace has a history too.
+const PAUSES: std::ops::RangeInclusive<f64> = 0.2..=2.0;
+const MIN_SEARCH_PAUSE: f64 = 4.0;
+/// A process with more memory than this is searched for holders only once it is seen to grow.
+const LARGE_BYTES: u64 = 256 << 20;
+/// A process is counted once it has been seen for this long. Many live for one request.
+const MIN_AGE: Duration = Duration::from_secs(1);
+
+/// A running process, and a number that changes when it calls exec.
+pub type AddressSpace = (u32, u32);
+
+/// Dropping it ends the thread, in the middle of a count if need be.
+pub struct CensusWorker {
+    shared: Arc<Mutex<Counts>>,
+    thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+/// All that a report needs.
+#[derive(Default)]
+struct Counts {
+    history: CensusHistory,
+    latest: Option<Census>,
+    samples: Vec<(u32, FxHashMap<SiteHash, Vec<(u64, u64)>>)>,
+    diagnostics: Vec<CensusDiagnostic>,
+}
+
+/// What is kept of one process from count to count.
+struct Watched {
+    counted_from: Instant,
+    counter: HeapCounter,
+    first: Option<Gains>,
+    /// The last count that had a search.
+    searched: Option<Census>,
+}
+
+impl CensusWorker {
+    /// `began` is the start of the window.
+    pub fn start(
+        began: Instant,
+        running: impl Fn() -> Vec<AddressSpace> + Send + 'static,
+    ) -> Result<Self> {
+        let (shared, (stop, stopped)) = (Arc::<Mutex<Counts>>::default(), mpsc::channel());
+        let mut rounds = Rounds {
+            began,
+            stopped,
+            shared: shared.clone(),
+            processes: running().into_iter().map(|it| (it, Watched::new(Duration::ZERO))).collect(),
+            next_search: Instant::now(),
+        };
+        let thread = Builder::new().name("census".into()).spawn(move || rounds.run(running))?;
+        Ok(Self { shared, thread: Some((stop, thread)) })
+    }
+
+    /// Gives the snapshot the latest count, with verdicts. It never waits for one.
+    pub fn describe(&self, snapshot: &mut Snapshot) {
+        let counts = lock(&self.shared);
+        snapshot.census = counts.judged();
+        snapshot.add_notes(counts.diagnostics.iter().cloned());
+    }
+
+    pub fn peek(&self, census: &mut Census) {
+        for (pid, samples) in &lock(&self.shared).samples {
+            if let Ok(memory) = LiveMemory::open(*pid) {
+                peek_at_groups(&memory, samples, census);
+            }
+        }
+    }
+}
+
+impl Drop for CensusWorker {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Counts {
+    fn judged(&self) -> Option<Census> {
+        let mut census = self.latest.clone()?;
+        self.history.judge(&mut census);
+        Some(census)
+    }
+}
+
+impl Watched {
+    fn new(wait: Duration) -> Self {
+        let counted_from = Instant::now() + wait;
+        Self { counted_from, counter: HeapCounter::default(), first: None, searched: None }
+    }
+}
+
+struct Rounds {
+    began: Instant,
+    stopped: mpsc::Receiver<()>,
+    shared: Arc<Mutex<Counts>>,
+    processes: BTreeMap<AddressSpace, Watched>,
+    next_search: Instant,
+}
+
+impl Rounds {
+    fn run(&mut self, running: impl Fn() -> Vec<AddressSpace>) {
+        let mut count_cpu = None;
+        loop {
+            let running = running();
+            self.processes.retain(|process, _| running.contains(process));
+            for process in running {
+                self.processes.entry(process).or_insert_with(|| Watched::new(MIN_AGE));
+            }
+            let before = thread_cpu();
+            let searched = self.round();
+            let cpu = (thread_cpu() - before).as_secs_f64();
+            if searched {
+                let pause = (cpu / SEARCH_SHARE).max(MIN_SEARCH_PAUSE);
+                self.next_search = Instant::now() + Duration::from_secs_f64(pause);
+            } else {
+                count_cpu = Some(cpu);
+            }
+            let pause =
+                (self.began.elapsed().as_secs_f64() / 60.0).clamp(*PAUSES.start(), *PAUSES.end());
+            // A search reads the heap several times over.
+            let pause = pause.max(count_cpu.unwrap_or(cpu / 6.0) / COUNT_SHARE);
+            // Uneven, so that no rhythm of the target's can beat against the counts.
+            let pause = Duration::from_secs_f64(pause * (0.8 + 0.4 * fastrand::f64()));
+            if self.stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
+    }
+
+    /// Counts each process once, and says whether it searched any for holders.
+    fn round(&mut self) -> bool {
+        let (shared, stopped) = (&self.shared, &self.stopped);
+        let go_on = |_| match stopped.try_recv() {
+            Err(TryRecvError::Empty) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        };
+        let grows = || {
+            lock(shared).judged().is_some_and(|census| {
+                census.groups.iter().any(|group| group.judgement.is_finding())
+            })
+        };
+        let (mut sum, mut gained, mut searched) = (None::<Census>, Gains::default(), false);
+        let (mut samples, mut diagnostics) = (Vec::new(), Vec::new());
+        let (now, may_search) = (Instant::now(), self.next_search <= Instant::now());
+        for (&(pid, _), watched) in
+            self.processes.iter_mut().filter(|(_, it)| it.counted_from <= now)
+        {
+            let search = (may_search && can_search(pid, grows)).then(Search::default);
+            let count = match watched.counter.count(pid, search, &go_on) {
+                Ok(count) => count,
+                // A process that ends, or a count that is cancelled, needs no note.
+                Err(error) if error.is::<memleak_process::heap::Error>() => continue,
+                Err(error) => {
+                    let why = format!("{error:#}");
+                    diagnostics
+                        .extend(footprint(pid).map(|_| CensusDiagnostic::NotCounted { pid, why }));
+                    continue;
+                }
+            };
+            let mut census = count.to_census();
+            match (search, &watched.searched) {
+                (Some(_), _) => (watched.searched, searched) = (Some(census.clone()), true),
+                (None, Some(earlier)) => census.take_holders_from(earlier),
+                (None, None) => {}
+            }
+            let first = watched.first.get_or_insert_with(|| figures(&census).collect());
+            let losses = first.iter().map(|(&key, &bytes)| (key, -bytes));
+            for (key, bytes) in figures(&census).chain(losses) {
+                *gained.entry(key).or_default() += bytes;
+            }
+            samples.push((pid, count.samples()));
+            diagnostics.extend(count.diagnostics);
+            sum.get_or_insert_default().add(census);
+        }
+
+        let mut counts = lock(shared);
+        if let Some(census) = sum {
+            counts.history.push(self.began.elapsed().as_secs_f64(), &gained);
+            let cpu_seconds = (thread_cpu().as_secs_f64() * 1e3).ceil() / 1e3;
+            (counts.latest, counts.samples) = (Some(Census { cpu_seconds, ..census }), samples);
+        }
+        counts.diagnostics = diagnostics;
+        searched
+    }
+}
+
+fn footprint(pid: u32) -> Option<u64> {
+    usage::usage(pid, &mut Default::default()).map(|usage| usage.footprint_bytes())
+}
+
+/// A search takes memory in proportion to the heap, and the host may be nearly out of it.
+fn can_search(pid: u32, grows: impl Fn() -> bool) -> bool {
+    let bytes = footprint(pid).unwrap_or(0);
+    let fits = limit::limit(std::process::id()).is_none_or(|limit| limit.free_bytes > bytes / 5);
+    fits && (bytes <= LARGE_BYTES || grows())
+}
