@@ -110,8 +110,9 @@ impl Program {
     /// Covers every header, which is simpler than finding out which ones the source includes.
     fn fingerprint(&self) -> u64 {
         let sources = workspace::sources();
-        let listing = fs::read_dir(&sources).expect("listing the programs");
-        let mut inputs: Vec<_> = listing
+        let own_folder = sources.join(&self.source).with_file_name("");
+        let list = |folder| fs::read_dir(folder).expect("listing the programs");
+        let mut inputs: Vec<_> = (list(&sources).chain(list(&own_folder)))
             .map(|entry| entry.expect("listing the programs").path())
             .filter(|path| path.extension().is_some_and(|extension| extension == "h"))
             .collect();

@@ -129,12 +129,14 @@ fn a_stripped_programs_global_is_module_and_offset() {
 }
 
 #[test]
-fn on_another_allocator_referenced_is_an_upper_bound() {
-    let report = holders_report(&Program::new("holders.cpp").flags(&["-ljemalloc"]), "--scan");
-    assert!(report.has_note("upper bound"), "{report}");
-    assert_eq!(site(&report, "keep_in_global")["held_by"][0], "sessions");
-    for (function, lost) in LOSSES {
-        assert!(unreferenced(&report, function) <= lost, "{function}:\n{report}");
+fn other_allocators_give_the_same_answers() {
+    for library in ["-ljemalloc", "-ltcmalloc_minimal", "-lmimalloc"] {
+        let report = holders_report(&Program::new("holders.cpp").flags(&[library]), "--scan");
+        assert_eq!(site(&report, "keep_in_global")["held_by"][0], "sessions", "{library}");
+        assert!(!report.has_note("upper bound"), "{report}");
+        for (function, lost) in LOSSES {
+            assert!(unreferenced(&report, function) <= lost, "{function}:\n{report}");
+        }
     }
 
     let (mut target, mut memleak) =

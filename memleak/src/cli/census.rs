@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "subject", conflicts_with_all = ["follow", "pause"], help_heading = "Target")]
     core: Option<PathBuf>,
     /// The core's executable, if it is no longer at its path
-    #[arg(long, value_name = "FILE", requires = "core", help_heading = "Target")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "name", "pidfile", "unit", "cgroup"], help_heading = "Target")]
     exe: Option<PathBuf>,
     /// Hold the target still, for at most LIMIT, so that no pointer is missed [default: 2s]
     #[arg(long, value_name = "LIMIT", num_args = 0..=1, require_equals = true, default_missing_value = "2s")]

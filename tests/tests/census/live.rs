@@ -123,5 +123,7 @@ fn real_servers_are_accounted_for() {
 #[test]
 fn it_needs_a_target() {
     Memleak::run(&["census"]).assert_refused("--core FILE");
-    Memleak::run(&["census", "-p", "1", "--exe", "x"]).assert_refused("--");
+    let target = gateway().start();
+    Memleak::run(&["census", "-p", &target.pid().to_string(), "--exe", "x"])
+        .assert_refused("--exe");
 }

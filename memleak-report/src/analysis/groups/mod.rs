@@ -119,6 +119,7 @@ impl CensusHistory {
 pub fn rank_groups(census: &mut Census) {
     let weight = |group: &Group| match group.judgement.verdict {
         Verdict::Growing => (true, group.judgement.bytes_per_second.unwrap_or(0.0)),
+        _ if group.part_of.is_some() => (false, group.bytes as f64),
         _ => (false, group.retained_bytes.unwrap_or(group.bytes) as f64),
     };
     census.groups.sort_by(|a, b| {
