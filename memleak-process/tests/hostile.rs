@@ -94,7 +94,7 @@ fn a_whole_heap_is_counted_exactly_and_split_into_held_and_lost() {
         let heap = &census.heaps[0];
         assert_eq!((heap.count, heap.bytes, heap.unread_bytes), (blocks.len() as u64, bytes, 0));
         let unreferenced = found.groups.iter().map(|group| group.unreferenced_bytes);
-        assert_eq!(unreferenced.sum::<u64>(), lost.sum(), "seed {seed}");
+        assert_eq!(unreferenced.sum::<u64>(), lost.sum::<u64>(), "seed {seed}");
         assert_eq!(found.tree.iter().map(|node| node.bytes).sum::<u64>(), bytes, "seed {seed}");
     }
 }
