@@ -19,8 +19,8 @@ const MAX_STACK_BYTES: u64 = 1 << 16;
 const MAX_THREADS: usize = 1 << 15;
 /// Other records that point to a cache look like the table too.
 const MAX_TABLES: usize = 8;
-/// For the global that points to the ring. With thread caches off, all are tried in vain.
-const MAX_CANDIDATES: usize = 8192;
+/// For the global that points to the ring.
+const MAX_CANDIDATES: usize = 1024;
 const MAX_BLOCKS: usize = 1 << 20;
 
 /// One bin's stack, which grows downwards.
@@ -36,9 +36,11 @@ pub fn blocks(memory: &dyn Memory, bases: &[Base]) -> Vec<u64> {
     let window = Window::new(memory, 32 << 10);
     let mut caches = Caches { memory, window, seen: FxHashSet::default(), blocks: Vec::new() };
     let (anchors, records) = pointers_into(memory, bases);
-    let mut candidates = pointers_near(memory, &anchors).into_iter().take(MAX_CANDIDATES);
-    let ring = candidates.find_map(|(_, first)| Some((first, find_link(memory, first)?)));
-    if let Some((mut address, link)) = ring {
+    let candidates = pointers_near(memory, &anchors).into_iter().map(|(_, pointer)| pointer);
+    // The first ring may not be the one: the kernel can join the main thread's own storage to a
+    // library's globals, and there are other rings in that, of only some threads.
+    for mut address in candidates.take(MAX_CANDIDATES) {
+        let Some(link) = find_link(memory, address) else { continue };
         while let Some(state) = caches.take(address) {
             address = state[link];
         }

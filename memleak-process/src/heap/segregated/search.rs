@@ -81,7 +81,7 @@ pub fn aligned(memory: &dyn Memory, alignment: u64, mut visit: impl FnMut(u64) -
 
 /// Whether all of these bytes are anonymous memory. If so, their end cannot overflow.
 pub fn is_anonymous(memory: &dyn Memory, start: u64, bytes: u64) -> bool {
-    if start < PAGE || start >= MAX_ADDRESS || bytes >= MAX_ADDRESS {
+    if !(PAGE..MAX_ADDRESS).contains(&start) || bytes >= MAX_ADDRESS {
         return false;
     }
     let mut covered = start;
