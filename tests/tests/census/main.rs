@@ -10,7 +10,7 @@ use serde_json::Value;
 const SESSIONS: u64 = 20_000;
 
 fn gateway() -> Program {
-    Program::new("gateway.cpp")
+    Program::new("sessions.cpp").named("gateway")
 }
 
 /// It has leaked before memleak starts.
