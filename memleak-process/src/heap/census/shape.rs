@@ -25,7 +25,7 @@ pub enum Shape {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub fn of(head: &[u64], size: u64, modules: &Modules) -> Self {
         let is_link = |word: u64| word == 0 || is_pointer(word);
         match *head {
@@ -85,7 +85,8 @@ fn is_text(first: u64, second: u64) -> bool {
 #[inline]
 pub fn size_class(size: u64) -> u64 {
     let size = size.clamp(1, 1 << 62);
-    size.next_multiple_of(if size <= MAX_EXACT_SIZE { WORD } else { step(size) })
+    // Both are powers of two, and a division would cost as much as all the rest.
+    ((size - 1) | (if size <= MAX_EXACT_SIZE { WORD } else { step(size) } - 1)) + 1
 }
 
 /// The sizes in a class, as a group's key has them.

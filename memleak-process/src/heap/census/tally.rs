@@ -60,6 +60,8 @@ impl Bucket {
 pub struct Buckets {
     pub list: Vec<Bucket>,
     indexes: FxHashMap<Key, u32>,
+    /// Neighbours are often alike.
+    recent: Option<(Key, u32)>,
 }
 
 impl Buckets {
@@ -72,9 +74,15 @@ impl Buckets {
 
     #[inline]
     fn entry(&mut self, heap: usize, shape: Shape, size: u64) -> &mut Bucket {
-        let index = match self.indexes.get(&Key::new(heap, shape, size)) {
-            Some(&index) => index,
-            None => self.add(heap, shape, size),
+        let key = Key::new(heap, shape, size);
+        let index = match self.recent {
+            Some((recent, index)) if recent == key => index,
+            _ => {
+                let known = self.indexes.get(&key).copied();
+                let index = known.unwrap_or_else(|| self.add(heap, shape, size));
+                self.recent = Some((key, index));
+                index
+            }
         };
         &mut self.list[index as usize]
     }

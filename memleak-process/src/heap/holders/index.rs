@@ -144,6 +144,14 @@ impl Index {
         near.or_else(|| self.place(self.large_at(address)?.start))
     }
 
+    /// Brings the rows of `addresses` into the processor's cache. Here the misses overlap; in
+    /// `find`, each is waited for.
+    pub fn prefetch(&self, addresses: &[u64]) {
+        let rows = addresses.iter().filter_map(|&address| Some(self.row(self.place(address)?)));
+        let rows: Vec<_> = rows.collect();
+        std::hint::black_box(rows.iter().fold(0, |all, row| all ^ row.bounds ^ row.marked));
+    }
+
     /// The addresses of the block that starts at `place`.
     #[inline]
     pub fn block(&self, place: Place) -> Range<u64> {

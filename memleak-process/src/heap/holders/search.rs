@@ -20,6 +20,10 @@ use crate::memory::WORD;
 pub const STRIDE: u64 = 1 << 20;
 /// So many blocks may wait before a long range has to: these, and one for each KiB of heap.
 const MIN_WAITING: usize = 2 << 20;
+/// How many blocks' pointers are prefetched together. The fewest are enough for the reader to have
+/// their whole segment.
+const BATCH: usize = 64;
+const MIN_BATCH: usize = 12;
 const MAX_DEFERRED: usize = 1 << 18;
 const MAX_DEFERRED_BY_NODE: u32 = 4096;
 
@@ -127,11 +131,20 @@ impl<'a> Search<'a> {
                 let end = range.end.min(range.start + STRIDE);
                 self.ranges.extend((end < range.end).then_some((end..range.end, node)));
                 reader.resident(range.start..end, |_, words| {
-                    words.iter().for_each(|&word| _ = self.follow(word, node));
+                    for batch in words.chunks(4 * BATCH) {
+                        self.index.prefetch(batch);
+                        batch.iter().for_each(|&word| _ = self.follow(word, node));
+                    }
                 });
             } else if let Some(segment) = self.queue.pop_front() {
                 // The list keeps its capacity meanwhile, which keeps the segment out of the queue.
+                let mut prefetched = usize::MAX;
                 while let Some(entry) = self.waiting[segment as usize].pop() {
+                    let others = self.waiting[segment as usize].len();
+                    if others < prefetched && others >= MIN_BATCH {
+                        prefetched = others.saturating_sub(BATCH);
+                        self.prefetch(segment, prefetched, reader);
+                    }
                     self.waiting_count -= 1;
                     let place = Place { segment, slot: entry % (1 << SLOT_BITS) };
                     self.visit(place, entry >> SLOT_BITS, reader);
@@ -141,6 +154,20 @@ impl<'a> Search<'a> {
                 break;
             }
         }
+    }
+
+    /// Prefetches what the first words of a segment's waiting blocks point to, from `first` on.
+    fn prefetch(&self, segment: u32, first: usize, reader: &mut Reader) {
+        let waiting = &self.waiting[segment as usize];
+        let mut targets = Vec::with_capacity(BATCH * HEAD_WORDS);
+        for entry in &waiting[first..] {
+            let block = self.index.block(Place { segment, slot: entry % (1 << SLOT_BITS) });
+            let end = block.end.min(block.start + HEAD_WORDS as u64 * WORD);
+            let words = reader.small(block.start..end, waiting.len()).iter();
+            let is_far = |word: &&u64| **word ^ block.start >= SEGMENT;
+            targets.extend(words.filter(is_far).filter(|word| self.index.span.contains(word)));
+        }
+        self.index.prefetch(&targets);
     }
 
     #[inline]
