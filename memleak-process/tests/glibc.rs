@@ -54,6 +54,15 @@ fn a_static_program_is_counted() {
 }
 
 #[test]
+fn an_arena_that_is_newer_than_the_regions_hides_no_other() {
+    let mut target = start(&[]);
+    target.ask("fill 1");
+    let (memory, before) = (target.memory(), walk(&target));
+    target.ask("fill 2");
+    assert!(Totals::of("glibc", &memory).expect("a glibc heap").count >= before.count);
+}
+
+#[test]
 fn the_total_agrees_with_mallinfo() {
     let mut target = start(&[]);
     target.ask("fill 2");

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define APART __attribute__((noinline))
@@ -117,7 +118,7 @@ APART static void obey(const char *name, long n) {
         map(n, MAP_PRIVATE | MAP_ANONYMOUS, -1);
         map(n, MAP_SHARED | MAP_ANONYMOUS, -1);
         for (int i = 0; i < 3; i++) {
-            int file = memfd_create(i ? "frame-7" : "frame-12", 0);
+            int file = syscall(SYS_memfd_create, i ? "frame-7" : "frame-12", 0);
             ftruncate(file, n);
             munmap(map(n, MAP_SHARED, file), i ? n : 0);
         }

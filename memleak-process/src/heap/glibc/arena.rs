@@ -30,6 +30,7 @@ const MAX_HEAPS: usize = 1 << 16;
 /// The main arena is initialised data, which comes first.
 const MAX_SEARCHED: u64 = 16 << 20;
 const MAX_CANDIDATES: usize = 1 << 14;
+const MAX_ROWS: usize = 1024;
 
 /// A stretch of chunks, each of which starts where the one before ends.
 #[derive(Clone, Debug)]
@@ -75,7 +76,8 @@ pub fn find_main(memory: &dyn Memory) -> Option<u64> {
     }
     // The last bin is the last of a row.
     let last = candidates.chunk_by(|a, b| a + HEADER == *b).filter_map(|row| row.last());
-    last.filter_map(|links| links.checked_sub(LAST_BIN)).find(|&top| ring(memory, top).is_some())
+    let mut tops = last.filter_map(|links| links.checked_sub(LAST_BIN)).take(MAX_ROWS);
+    tops.find(|&top| ring(memory, top).is_some())
 }
 
 /// An empty bin points to itself, as if it were a chunk.
@@ -86,8 +88,14 @@ fn has_last_bin(memory: &dyn Memory, top: u64) -> bool {
 /// Every arena's address, the main one's first, and how far into each its `top` field is.
 pub fn ring(memory: &dyn Memory, main_top: u64) -> Option<(Vec<u64>, u64)> {
     has_last_bin(memory, main_top).then_some(())?;
+    let first = memory.word(main_top + NEXT);
+    // A new arena goes first in the ring, and may be newer than the list of regions. Its heap is
+    // not counted then, but the way to all the others leads through it.
+    let is_new = first % HEAP_SPANS[1] < PAGE && first > PAGE && memory.region_at(first).is_none();
+    let reopened = is_new.then(|| memory.reopen()).flatten();
+    let memory = reopened.as_deref().unwrap_or(memory);
     let (mut states, mut seen) = (vec![0], FxHashSet::default());
-    let (mut state, mut offset) = (memory.word(main_top + NEXT), None);
+    let (mut state, mut offset) = (first, None);
     while !(1..=MAX_TOP_OFFSET).contains(&main_top.wrapping_sub(state)) {
         // Any other arena follows the header of its first heap, which points back to it.
         (state != 0 && memory.word(state & !(PAGE - 1)) == state).then_some(())?;
