@@ -1,4 +1,4 @@
-//! What fills a process's heaps, and what holds it. See `docs/heap-walkers.md`.
+//! What fills a process's heaps, and what holds it. See `docs/internals/heap-walkers.md`.
 
 #![forbid(unsafe_code)]
 

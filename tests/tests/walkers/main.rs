@@ -1,5 +1,5 @@
 //! The walkers of jemalloc, tcmalloc, mimalloc and musl, on the real allocators, and the reader of
-//! core files, on real cores. Nothing here runs memleak itself. `docs/allocator-layouts.md` says how
+//! core files, on real cores. Nothing here runs memleak itself. `docs/internals/allocator-layouts.md` says how
 //! to test another build of an allocator.
 
 mod agreement;

@@ -1,4 +1,4 @@
-//! The heap of jemalloc 5.2 and later. See `docs/allocator-layouts.md`.
+//! The heap of jemalloc 5.2 and later. See `docs/internals/allocator-layouts.md`.
 
 mod base;
 mod extent;

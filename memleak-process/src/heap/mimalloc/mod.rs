@@ -1,4 +1,4 @@
-//! The heap of mimalloc 2 and 3. See `docs/allocator-layouts.md`.
+//! The heap of mimalloc 2 and 3. See `docs/internals/allocator-layouts.md`.
 
 mod arena;
 mod page;

@@ -1,5 +1,5 @@
 //! The heap of musl 1.2.1 and later, whose allocator is called mallocng. See
-//! `docs/allocator-layouts.md`.
+//! `docs/internals/allocator-layouts.md`.
 
 mod group;
 

@@ -1,4 +1,4 @@
-//! The heap of gperftools' tcmalloc. See `docs/allocator-layouts.md`.
+//! The heap of gperftools' tcmalloc. See `docs/internals/allocator-layouts.md`.
 
 mod caches;
 mod page_map;
