@@ -7,8 +7,8 @@ use core::sync::atomic::AtomicU64;
 pub struct Shared {
     /// A [`Control`] word.
     pub control: AtomicU64,
-    /// The last [`Generation`](crate::process::Generation) handed out, by either side.
-    pub last_generation: AtomicU64,
+    /// The last [`AddressSpaceId`](crate::process::AddressSpaceId) handed out, by either side.
+    pub last_space_id: AtomicU64,
     /// How deep memleak's own PID namespace lies, and the kernel's address of it.
     pub namespace_level: AtomicU64,
     pub namespace: AtomicU64,
@@ -117,7 +117,7 @@ impl Weight {
 
     /// Draws a call with the inverse of its weight as the probability, given a uniform number.
     #[inline(always)]
-    pub fn draws(self, random: u32) -> bool {
+    pub fn samples(self, random: u32) -> bool {
         u64::from(random) * u64::from(self.0) < u64::from(Self::ONE.0) << 32
     }
 
@@ -134,7 +134,7 @@ impl Weight {
     }
 }
 
-/// A uniform number for [`Weight::draws`], by SplitMix64.
+/// A uniform number for [`Weight::samples`], by SplitMix64.
 #[inline(always)]
 pub fn next_random(state: &mut u64) -> u32 {
     *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -164,7 +164,7 @@ mod tests {
             const TURNS: u32 = 4000;
             let (weight, mut drawn) = (Weight::of(Sampling::Calls(n), 1), [0.0; 8]);
             for call in 0..TURNS as usize * cycle {
-                drawn[call % cycle] += f64::from(weight.draws(next_random(&mut state)));
+                drawn[call % cycle] += f64::from(weight.samples(next_random(&mut state)));
             }
             let expected = f64::from(TURNS) / f64::from(n);
             for drawn in &drawn[..cycle] {
@@ -176,8 +176,8 @@ mod tests {
         fn chance_times_weight_is_one(n in 1..1u32 << 20, size in 0..1u64 << 21) {
             let weight = Weight::of(Sampling::Bytes(n), size);
             let last_drawn = ((1u64 << 40).div_ceil(weight.0.into()) - 1) as u32;
-            prop_assert!(weight.draws(last_drawn));
-            prop_assert!(last_drawn == u32::MAX || !weight.draws(last_drawn + 1));
+            prop_assert!(weight.samples(last_drawn));
+            prop_assert!(last_drawn == u32::MAX || !weight.samples(last_drawn + 1));
             prop_assert_eq!(weight == Weight::ONE, size.max(1) * 257 > u64::from(n) * 256);
         }
     }

@@ -85,7 +85,7 @@ pub struct Cookie {
     pub stepped: bool,
     /// The function may switch stacks, so its calls can interleave and end on another thread.
     pub may_switch: bool,
-    /// Which of [`Counters::site_hits`](crate::counters::Counters::site_hits) counts this site.
+    /// Which of [`Counters::slot_hits`](crate::counters::Counters::slot_hits) counts this site.
     pub slot: u8,
 }
 

@@ -13,7 +13,7 @@ plain! {
         /// Those of the above that the kernel had to single-step.
         pub stepped_hits: u64,
         /// Those that sampling passed over by the short way, which costs little more than the trap.
-        pub short_hits: u64,
+        pub fast_path_hits: u64,
         /// Stacks walked, in any view.
         pub walks: u64,
         /// Some of the heap's walks are timed, with the recording that follows them.
@@ -36,7 +36,7 @@ plain! {
         pub lost_mapping_calls: u64,
         pub lost_streamed_calls: u64,
         /// Hits by the slot in the probe's cookie, counted even while the probes are switched off.
-        pub site_hits: [u64; 256],
+        pub slot_hits: [u64; 256],
         /// By [`View`].
         pub dropped: [Dropped; View::COUNT],
         /// Heap requests by size: bucket `i` counts `2^i .. 2^(i + 1)`, and the first also 0.

@@ -2,7 +2,7 @@
 
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use crate::process::Generation;
+use crate::process::AddressSpaceId;
 use crate::stack::StackId;
 
 /// Declares ring buffer records, which unlike map values may hold enums.
@@ -16,10 +16,10 @@ macro_rules! records {
 records! {
     #[repr(u32)]
     pub enum Change {
-        /// `pid` is a new child, and `detail` its parent's generation. The child's `generation` is
+        /// `pid` is a new child, and `detail` its parent's generation. The child's `space_id` is
         /// 0 if it is not traced.
         Forked,
-        /// `pid` runs a new image, as `generation`.
+        /// `pid` runs a new image, as `space_id`.
         Execed,
         /// The last thread is gone; `detail` is the wait status.
         Exited,
@@ -28,7 +28,7 @@ records! {
         /// The loader has mapped or unmapped a library.
         Remapped,
         /// A stack led out of the known code: into new code, or astray.
-        Strayed,
+        UnknownCode,
     }
 
     /// A step in the life of a traced process.
@@ -36,7 +36,7 @@ records! {
     pub struct LifeEvent {
         pub change: Change,
         pub pid: u32,
-        pub generation: Generation,
+        pub space_id: AddressSpaceId,
         pub detail: u32,
         /// Monotonic nanoseconds.
         pub time: u64,
@@ -54,7 +54,7 @@ records! {
     #[repr(C)]
     pub struct MappingCall {
         pub syscall: Syscall,
-        pub generation: Generation,
+        pub space_id: AddressSpaceId,
         pub arguments: [u64; 4],
         pub result: u64,
         /// Monotonic nanoseconds. Threads report in the order in which they return, so a release
@@ -77,7 +77,7 @@ records! {
     #[repr(C)]
     pub struct Call {
         pub kind: CallKind,
-        pub generation: Generation,
+        pub space_id: AddressSpaceId,
         pub pid: u32,
         pub tid: u32,
         pub thread_name: [u8; 16],

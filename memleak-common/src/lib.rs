@@ -15,13 +15,13 @@ macro_rules! plain {
     )*};
 }
 
+pub mod accounting;
 pub mod class;
 pub mod config;
 pub mod control;
 pub mod cookie;
 pub mod counters;
 pub mod event;
-pub mod ledger;
 pub mod process;
 pub mod stack;
 pub mod unwind;

@@ -5,12 +5,12 @@ use crate::stack::ModuleId;
 plain! {
     /// One address space: fork and exec each start a new one. 0 is the kernel's.
     #[derive(PartialOrd, Ord)]
-    pub struct Generation(pub u32);
+    pub struct AddressSpaceId(pub u32);
 
     /// The value of `PROCESSES`, by PID as memleak's namespace numbers it. Once it exists only the
     /// probes write it.
     pub struct Process {
-        pub generation: Generation,
+        pub space_id: AddressSpaceId,
         /// Rises when the dynamic loader changes the set of libraries.
         pub loads: u32,
         /// When a probe last asked for the mappings to be read again, in monotonic nanoseconds.
@@ -53,6 +53,6 @@ plain! {
     }
 }
 
-impl Generation {
+impl AddressSpaceId {
     pub const KERNEL: Self = Self(0);
 }

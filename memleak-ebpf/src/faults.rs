@@ -7,7 +7,7 @@ use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::helpers::bpf_get_prandom_u32;
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
-use memleak_common::ledger::{Page, PageKey};
+use memleak_common::accounting::{Page, PageKey};
 use memleak_common::stack::View;
 
 use crate::arch::Saved;
@@ -48,14 +48,14 @@ fn on_fault(context: PerfEventContext) {
 fn record(address: u64) {
     let Some(process) = traced() else { return };
     let Some(thread) = Thread::current() else { return };
-    let image = entry(&IMAGES, &process.generation);
+    let image = entry(&IMAGES, &process.space_id);
     thread.walk.aim(Saved::of_task().for_unwinding(), Start::AtFault, image.as_deref());
     let stack = thread.walk.capture(process, View::Faults);
 
     let key = PageKey {
         address: address & !(u64::from(config!(page_size)) - 1),
         stack,
-        generation: process.generation,
+        space_id: process.space_id,
         moves: shared().map_or(0, |shared| load(&shared.moves) as u32),
     };
     let born = now();

@@ -7,17 +7,17 @@ use aya_ebpf::helpers::{bpf_get_stack, bpf_loop};
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
 use memleak_common::control::{Watch, Weight};
-use memleak_common::ledger::{Block, BlockKey};
-use memleak_common::process::Generation;
+use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::{
     CHUNK_FRAMES, Chunk, ChunkKey, Frame, ModuleId, StackHash, StackId, View,
 };
 
+use crate::accounting::{self, Fate};
 use crate::counters::count_class;
-use crate::ledger::{self, Fate};
-use crate::maps::{FRAMES, GHOSTS, KERNEL_BLOCKS, config, control, entry, local};
+use crate::maps::{FRAMES, KERNEL_BLOCKS, UNSIZED_FREES, config, control, entry, local};
 use crate::memory::{field, opaque};
 use crate::records;
 use crate::sampling::{draw, random};
@@ -114,8 +114,8 @@ fn allocated(
     };
     let Some(scratch) = local(&KERNEL_SCRATCH, program) else { return };
     let (key, class) =
-        (BlockKey::new(Generation::KERNEL, address), SizeClass::of_slab_request(size));
-    ledger::class_ghost(&key, class);
+        (BlockKey::new(AddressSpaceId::KERNEL, address), SizeClass::of_slab_request(size));
+    accounting::classify_unsized_free(&key, class);
     let weight = draw(control.sampling, size, random(control.sampling));
     if weight == Weight(0) {
         return count_class(class, |c| &mut c.unrecorded);
@@ -124,7 +124,7 @@ fn allocated(
     let epoch = control.epoch;
     scratch.block =
         Block { size, born: now(), stack, inherited: 0, weight, epoch, class, _pad: [0; 3] };
-    if ledger::enter(&KERNEL_BLOCKS, &key, &mut scratch.block, View::Kernel) {
+    if accounting::enter(&KERNEL_BLOCKS, &key, &mut scratch.block, View::Kernel) {
         stream::allocated(&key, &scratch.block);
     }
 }
@@ -136,13 +136,13 @@ fn freed(address: u64) {
     else {
         return;
     };
-    let key = BlockKey::new(Generation::KERNEL, address);
+    let key = BlockKey::new(AddressSpaceId::KERNEL, address);
     if let Some(block) = entry(&KERNEL_BLOCKS, &key) {
-        ledger::settle(block, Fate::of(block, control.epoch));
+        accounting::settle(block, Fate::of(block, control.epoch));
         stream::freed(&key, block);
         records::remove(&KERNEL_BLOCKS, &key);
     } else {
-        let _ = GHOSTS.insert(key, 0, 0);
+        let _ = UNSIZED_FREES.insert(key, 0, 0);
     }
 }
 

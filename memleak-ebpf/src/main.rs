@@ -10,16 +10,18 @@
 // Passing a map's value by reference keeps it off the 512-byte stack.
 #![expect(clippy::needless_borrows_for_generic_args)]
 
+mod accounting;
 mod arch;
 mod counters;
+mod events;
 mod faults;
 mod heap;
 mod kernel;
-mod ledger;
 mod life;
 mod mappings;
 mod maps;
 mod memory;
+mod pending;
 mod records;
 mod sampling;
 mod sites;

@@ -109,7 +109,7 @@ fn report(syscall: Syscall, result: i64) {
         thread.walk.aim(
             saved.for_unwinding(),
             Start::AfterCall,
-            entry(&IMAGES, &process.generation).as_deref(),
+            entry(&IMAGES, &process.space_id).as_deref(),
         );
         thread.walk.capture(process, if syscall == Syscall::Brk { View::Brk } else { View::Mmap })
     };
@@ -117,10 +117,10 @@ fn report(syscall: Syscall, result: i64) {
     let Some(mut slot) = MAPPING_CALLS.reserve::<MappingCall>(0) else {
         return count(|c| &mut c.lost_mapping_calls);
     };
-    let (generation, arguments) = (process.generation, saved.syscall_arguments());
+    let (space_id, arguments) = (process.space_id, saved.syscall_arguments());
     slot.write(MappingCall {
         syscall,
-        generation,
+        space_id,
         arguments,
         result: result as u64,
         entered,

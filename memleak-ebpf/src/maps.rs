@@ -3,12 +3,12 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use memleak_common::accounting::{Block, BlockKey, Page, PageKey, SiteCounters, SiteCountersKey};
 use memleak_common::class::SizeClass;
 use memleak_common::config::Config;
 use memleak_common::control::{Control, Shared};
 use memleak_common::counters::{ClassCounters, Counters};
-use memleak_common::ledger::{Block, BlockKey, Page, PageKey, Tally, TallyKey};
-use memleak_common::process::{Generation, Image, ListKey, Mapping, Process};
+use memleak_common::process::{AddressSpaceId, Image, ListKey, Mapping, Process};
 use memleak_common::stack::{Chunk, ChunkKey, Site, StackId};
 use memleak_common::unwind::RowPage;
 
@@ -42,7 +42,7 @@ pub static CLASSES: PerCpuArray<ClassCounters> = PerCpuArray::with_max_entries(S
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = sparse(16_384);
 #[map]
-pub static IMAGES: HashMap<Generation, Image> = sparse(16_384);
+pub static IMAGES: HashMap<AddressSpaceId, Image> = sparse(16_384);
 #[map]
 pub static MAPPINGS: HashMap<ListKey, Mapping> = sparse(1 << 17);
 #[map]
@@ -53,7 +53,7 @@ pub static SITES: HashMap<StackId, Site> = sparse(1);
 #[map]
 pub static FRAMES: HashMap<ChunkKey, Chunk> = sparse(1);
 #[map]
-pub static TALLIES: HashMap<TallyKey, Tally> = sparse(1);
+pub static SITE_COUNTERS: HashMap<SiteCountersKey, SiteCounters> = sparse(1);
 #[map]
 pub static BLOCKS: HashMap<BlockKey, Block> = sparse(1);
 /// Allocated up front: growing it would itself call the allocator that is being traced.
@@ -63,7 +63,7 @@ pub static KERNEL_BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(1
 pub static PAGES: HashMap<PageKey, Page> = sparse(1);
 /// Freed blocks that had no record, until the next allocation at their address tells their class.
 #[map]
-pub static GHOSTS: LruHashMap<BlockKey, u8> = LruHashMap::with_max_entries(1, 0);
+pub static UNSIZED_FREES: LruHashMap<BlockKey, u8> = LruHashMap::with_max_entries(1, 0);
 
 #[map]
 pub static LIFE_EVENTS: RingBuf = RingBuf::with_byte_size(1 << 19, 0);

@@ -6,7 +6,7 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
-use memleak_common::ledger::{Block, BlockKey};
+use memleak_common::accounting::{Block, BlockKey};
 
 use crate::memory::add;
 

@@ -41,5 +41,5 @@ pub fn draw(sampling: Sampling, size: u64, random: u32) -> Weight {
     count_request(size);
     let weight = Weight::of(sampling, size);
     let wanted = size >= config!(min_size) && size <= config!(max_size);
-    if wanted && weight.draws(random) { weight } else { Weight(0) }
+    if wanted && weight.samples(random) { weight } else { Weight(0) }
 }

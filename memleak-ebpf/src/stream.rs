@@ -1,9 +1,9 @@
 //! Sending single calls up, for `--trace` and `catch`.
 
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_send_signal};
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::control::STOP_AT_ANY;
 use memleak_common::event::{Call, CallKind};
-use memleak_common::ledger::{Block, BlockKey};
 
 use crate::counters::count;
 use crate::maps::{CALLS, config, shared};
@@ -35,7 +35,7 @@ fn send(kind: CallKind, key: &BlockKey, block: &Block) {
     let stopped = kind == CallKind::Allocated && stop_if_asked(block);
     slot.write(Call {
         kind: if stopped { CallKind::Stopped } else { kind },
-        generation: key.generation,
+        space_id: key.space_id,
         pid: current_pid(),
         tid: Task::current().tid(),
         thread_name: bpf_get_current_comm().unwrap_or_default(),

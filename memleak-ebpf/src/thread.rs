@@ -6,8 +6,8 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 
 use crate::counters::count;
-use crate::heap::{Lane, Pending};
 use crate::maps::{entry, sparse};
+use crate::pending::Pending;
 use crate::unwind::Walk;
 
 #[repr(C)]
@@ -45,13 +45,13 @@ impl Thread {
         entry(&THREADS, &tid)
     }
 
+    /// Returns whether the thread had scratch space.
     #[inline(always)]
-    pub fn discard(host_tid: u32) {
-        if let Some(thread) = entry(&THREADS, &host_tid) {
-            thread.call.abandon();
-            Lane::give_up(host_tid);
-            let _ = THREADS.remove(host_tid);
-        }
+    pub fn discard(host_tid: u32) -> bool {
+        let Some(thread) = entry(&THREADS, &host_tid) else { return false };
+        thread.call.abandon();
+        let _ = THREADS.remove(host_tid);
+        true
     }
 }
 

@@ -1,12 +1,15 @@
 //! memleak finds what is leaking in a live Linux process. `docs/architecture.md` has the data flow.
 
+mod attach;
+mod bpf;
 mod census;
 mod cli;
 mod machine;
 mod output;
+mod overhead;
+mod processes;
+mod regions;
 mod session;
-mod target;
-mod tracer;
 
 use std::process::ExitCode;
 

@@ -1,16 +1,16 @@
 //! The start and the end of a call that allocates or reallocates.
 
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
 use memleak_common::control::{Watch, Weight};
 use memleak_common::cookie::{CookieWord, Yields};
-use memleak_common::ledger::{Block, BlockKey};
 use memleak_common::stack::View;
 use memleak_common::unwind::Registers;
 
 use super::free::{chunk_size, release, request_class};
 use super::{Hit, Pending, Trap, string, suspended};
+use crate::accounting;
 use crate::counters::count_class;
-use crate::ledger;
 use crate::maps::{BLOCKS, COUNTERS, config, entry, local};
 use crate::memory::{self, add, opaque};
 use crate::records;
@@ -57,8 +57,8 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
     }
     call.pointer = hit.pointer();
     if call.pointer != 0 && !cookie.yields(Yields::Status) {
-        let key = BlockKey::new(hit.process.generation, call.pointer);
-        call.has_old = ledger::take(&BLOCKS, &key, &mut call.old).into();
+        let key = BlockKey::new(hit.process.space_id, call.pointer);
+        call.has_old = accounting::take(&BLOCKS, &key, &mut call.old).into();
         call.unrecorded_size =
             if call.has_old == 0 && cookie.chunk_header() { chunk_size(call.pointer) } else { 0 };
     }
@@ -80,7 +80,7 @@ fn release_resized(hit: &Hit) {
     let Some(register) = hit.cookie.pointer().filter(|_| hit.cookie.yields(Yields::Pointer)) else {
         return;
     };
-    let key = BlockKey::new(hit.process.generation, hit.saved.get(register));
+    let key = BlockKey::new(hit.process.space_id, hit.saved.get(register));
     if hit.watch() == Watch::Frees
         && let Some(block) = entry(&BLOCKS, &key)
     {
@@ -134,7 +134,7 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread) {
     let stack = thread.walk.capture(hit.process, View::Heap);
 
     let call = &mut thread.call;
-    let key = BlockKey::new(hit.process.generation, address);
+    let key = BlockKey::new(hit.process.space_id, address);
     let born = if call.has_old != 0 { call.old.born } else { began };
     let (size, weight, epoch) = (call.size, call.weight, call.epoch);
     call.has_old = 0;
@@ -177,7 +177,7 @@ fn finish_resize(hit: &Hit, call: &Pending, address: u64) -> u64 {
     if call.pointer == 0 || call.cookie.yields(Yields::Status) {
         return 0;
     }
-    let key = BlockKey::new(hit.process.generation, call.pointer);
+    let key = BlockKey::new(hit.process.space_id, call.pointer);
     let failed = address == 0 && call.size != 0;
     if call.has_old == 0 {
         return match (address, call.unrecorded_size) {
@@ -208,9 +208,9 @@ fn record(cookie: CookieWord, key: &BlockKey, block: &mut Block) {
         if chunk != 0 { SizeClass::of_chunk(chunk) } else { request_class(cookie, block.size) };
     block.class = class;
     if !cookie.chunk_header() {
-        ledger::class_ghost(key, class);
+        accounting::classify_unsized_free(key, class);
     }
-    if ledger::enter(&BLOCKS, key, block, View::Heap) {
+    if accounting::enter(&BLOCKS, key, block, View::Heap) {
         stream::allocated(key, block);
     } else {
         count_class(class, |c| &mut c.unrecorded);

@@ -1,14 +1,14 @@
 //! A call that frees, and what can be learnt of a block that has no record.
 
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
 use memleak_common::control::{Sampling, Watch};
 use memleak_common::cookie::CookieWord;
-use memleak_common::ledger::{Block, BlockKey};
 
 use super::{Hit, Trap, musl, tcache};
+use crate::accounting::{self, Fate};
 use crate::counters::{count, count_class};
-use crate::ledger::{self, Fate};
-use crate::maps::{BLOCKS, GHOSTS, entry};
+use crate::maps::{BLOCKS, UNSIZED_FREES, entry};
 use crate::memory;
 use crate::records;
 use crate::stream;
@@ -21,7 +21,7 @@ pub fn free(hit: &Hit, thread: &mut Thread) {
         return;
     }
     let repeated = core::mem::replace(&mut thread.last_freed, address) == address;
-    let key = BlockKey::new(hit.process.generation, address);
+    let key = BlockKey::new(hit.process.space_id, address);
     if let Some(block) = entry(&BLOCKS, &key) {
         release(hit, &key, block);
         // Such a block stands for memory from before this epoch.
@@ -53,7 +53,7 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
         count(|c| &mut c.unclassed_frees);
         // Under sampling most blocks have no record, and most addresses are handed out unseen.
         if trap.control.sampling == Sampling::EveryCall {
-            let _ = GHOSTS.insert(key, 0, 0);
+            let _ = UNSIZED_FREES.insert(key, 0, 0);
         }
         return;
     };
@@ -64,7 +64,7 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
 #[inline(always)]
 pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
     let fate = Fate::of(block, hit.control.epoch);
-    ledger::settle(block, fate);
+    accounting::settle(block, fate);
     stream::freed(key, block);
     if fate == Fate::Freed && hit.watch() == Watch::Frees {
         count_class(block.class, |c| &mut c.drained);

@@ -1,10 +1,10 @@
 //! The probes on allocator functions. One program serves every site; its cookie says what to do.
 
 mod allocate;
+mod fast_path;
 mod free;
-mod lane;
 mod musl;
-mod pending;
+mod nesting;
 mod string;
 mod suspended;
 mod tcache;
@@ -21,12 +21,12 @@ use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
 use memleak_common::process::{Image, Process};
 
-pub use self::lane::Lane;
-pub use self::pending::Pending;
+use self::fast_path::Lane;
 use crate::arch::Saved;
-use crate::life::announce;
+use crate::events::announce;
 use crate::maps::{COUNTERS, IMAGES, PROCESSES, config, control, entry, local};
 use crate::memory::add;
+use crate::pending::Pending;
 use crate::sampling::random;
 use crate::task::current_pid;
 use crate::thread::{Thread, host_tid};
@@ -124,13 +124,13 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     let Some(process) = entry(&PROCESSES, &pid) else { return false };
     if cookie.is(Role::Loader) {
         process.loads = process.loads.wrapping_add(1);
-        let read = entry(&IMAGES, &process.generation).map_or(process.loads, |image| image.loads);
+        let read = entry(&IMAGES, &process.space_id).map_or(process.loads, |image| image.loads);
         if process.loads.wrapping_sub(read) <= MAX_UNREAD_LOADS {
-            announce(Change::Remapped, pid, process.generation, 0);
+            announce(Change::Remapped, pid, process.space_id, 0);
         }
         return false;
     }
-    let Some(image) = entry(&IMAGES, &process.generation) else { return false };
+    let Some(image) = entry(&IMAGES, &process.space_id) else { return false };
     let Some(thread) = Thread::of(tid) else { return false };
     let caller_sp = saved.sp() + if returned { 0 } else { cookie.to_caller_sp() };
     let mut hit = Hit { trap, process, image, caller_sp };
@@ -149,9 +149,17 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     }
     let sampled = hit.control.sampling != Sampling::EveryCall;
     if sampled && thread.call.caller_sp == 0 && hit.watch() == Watch::All {
-        Lane::open(tid, hit.process.generation, thread);
+        Lane::open(tid, hit.process.space_id, thread);
     }
     wants_return
+}
+
+/// Forgets a thread that exits or execs.
+#[inline(always)]
+pub fn discard_thread(host_tid: u32) {
+    if Thread::discard(host_tid) {
+        Lane::give_up(host_tid);
+    }
 }
 
 #[inline(always)]
@@ -165,7 +173,7 @@ fn count_hit(cookie: CookieWord, returned: bool) {
         add(&mut counters.free_hits, 1);
     }
     if !returned {
-        add(&mut counters.site_hits[usize::from(cookie.slot())], 1);
+        add(&mut counters.slot_hits[usize::from(cookie.slot())], 1);
         if cookie.stepped() {
             add(&mut counters.stepped_hits, 1);
         }

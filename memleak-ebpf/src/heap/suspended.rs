@@ -3,7 +3,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use memleak_common::ledger::BlockKey;
+use memleak_common::accounting::BlockKey;
 
 use super::{Hit, Pending};
 use crate::counters::count;
@@ -19,7 +19,7 @@ static SUSPENDED: HashMap<BlockKey, Pending> = sparse(1 << 16);
 /// Takes over a call that has just begun. The thread's copy only serves to tell nested calls.
 #[inline(never)]
 pub fn keep(hit: &Hit, call: &mut Pending) {
-    let key = BlockKey::new(hit.process.generation, call.caller_sp);
+    let key = BlockKey::new(hit.process.space_id, call.caller_sp);
     if let Some(unfinished) = entry(&SUSPENDED, &key) {
         unfinished.abandon();
     }
@@ -35,7 +35,7 @@ pub fn keep(hit: &Hit, call: &mut Pending) {
 #[inline(always)]
 pub fn may_enclose(hit: &Hit, caller_sp: u64) -> bool {
     caller_sp.wrapping_sub(hit.caller_sp) < MAX_NESTING
-        && SUSPENDED.get_ptr(BlockKey::new(hit.process.generation, caller_sp)).is_some()
+        && SUSPENDED.get_ptr(BlockKey::new(hit.process.space_id, caller_sp)).is_some()
 }
 
 /// If `hit` ends a call that is kept here, makes that the thread's pending call.
@@ -47,7 +47,7 @@ pub fn resume(hit: &Hit, call: &mut Pending) {
     if !(is_own || hit.cookie.may_switch()) || hit.returned != return_probed {
         return;
     }
-    let key = BlockKey::new(hit.process.generation, hit.caller_sp);
+    let key = BlockKey::new(hit.process.space_id, hit.caller_sp);
     if let Some(kept) = entry(&SUSPENDED, &key) {
         call.abandon();
         *call = Pending { return_probed: return_probed.into(), ..*kept };

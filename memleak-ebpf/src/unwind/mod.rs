@@ -21,7 +21,7 @@ use self::locate::Locator;
 use self::window::Window;
 use crate::arch::{CODE_ADDRESS, SIGNAL_FRAME};
 use crate::counters::count;
-use crate::life::announce;
+use crate::events::announce;
 use crate::maps::{FRAMES, SITES, config};
 use crate::sites::{self, Admission};
 use crate::task::{current_pid, now};
@@ -195,6 +195,6 @@ fn ask_for_mappings(process: &mut Process) {
     let now = now();
     if now.wrapping_sub(process.asked_at) > ASKING_INTERVAL_NS {
         process.asked_at = now;
-        announce(Change::Strayed, current_pid(), process.generation, 0);
+        announce(Change::UnknownCode, current_pid(), process.space_id, 0);
     }
 }

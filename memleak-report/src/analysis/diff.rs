@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use super::matching::{self, Identity, Match, Matcher};
 use super::{footprint, groups, sizes};
 use crate::model::{
-    Comparison, ComparisonDiagnostic as Note, Graft, Judgement, Kind, Pattern, Restart, Site,
-    Snapshot, Verdict, ViewKind,
+    Comparison, ComparisonDiagnostic as Note, FrameRemapper, Judgement, Kind, Pattern, Restart,
+    Site, Snapshot, Verdict, ViewKind,
 };
 use crate::units;
 
@@ -43,7 +43,7 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
         }
     }
 
-    let mut graft = Graft::from(old);
+    let mut remapper = FrameRemapper::from(old);
     for kind in ViewKind::ALL {
         let (old_view, mut view) = match (old.view(kind), new.view_mut(kind).take()) {
             (Some(old_view), Some(view)) => (old_view, view),
@@ -68,7 +68,7 @@ pub fn diff(old: &Snapshot, mut new: Snapshot) -> Result<Snapshot> {
             pairs.push((site, before));
         }
         for before in old_sites.iter().filter(|s| s.bytes > 0 && unmatched.contains_key(&of(s))) {
-            let mut site = graft.empty_site(before, &mut new.frames, &mut new.modules);
+            let mut site = remapper.empty_site(before, &mut new.frames, &mut new.modules);
             site.judgement.evidence = Some("only OLD has this site".into());
             pairs.push((site, Some(before)));
         }

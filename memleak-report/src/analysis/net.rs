@@ -3,8 +3,8 @@
 //! An older block has no record, so its free tells only its size class. A site alone in a class is
 //! taken to have replaced all of them; sites that share one each get a range.
 
+use memleak_common::accounting::{SiteCounters, SiteCountersKey};
 use memleak_common::counters::ClassCounters;
-use memleak_common::ledger::{Tally, TallyKey};
 use rustc_hash::FxHashMap;
 
 use super::level::Netting;
@@ -26,10 +26,10 @@ struct Class {
 }
 
 impl Class {
-    fn add(&mut self, site: SiteKey, tally: &Tally) {
-        let held = new_blocks(tally);
+    fn add(&mut self, site: SiteKey, counts: &SiteCounters) {
+        let held = new_blocks(counts);
         self.held += held;
-        self.allocated += tally.allocated.count();
+        self.allocated += counts.allocated.count();
         self.sites += 1;
         let mut entry = Some((held, site)).filter(|_| held > 0.0);
         for leader in &mut self.leaders {
@@ -44,19 +44,19 @@ impl Class {
         (self.older_freed - self.held).max(0.0)
     }
 
-    /// How many older blocks the site of `tally` replaced.
-    fn replaced_by(&self, tally: &Tally) -> Estimate {
+    /// How many older blocks the site of `counts` replaced.
+    fn replaced_by(&self, counts: &SiteCounters) -> Estimate {
         if self.sites == 1 {
             return Estimate::exact(self.older_freed);
         }
-        let held = new_blocks(tally);
+        let held = new_blocks(counts);
         // A class that shrank stays negative, so that a cache of mixed sizes nets to zero across
         // its classes.
         let deficit = self.surplus().min(2.0 * held);
         let share = if self.held > 0.0 {
             held / self.held
         } else {
-            tally.allocated.count() / self.allocated.max(1.0)
+            counts.allocated.count() / self.allocated.max(1.0)
         };
         let low = (self.older_freed - (self.held - held)).clamp(0.0, held);
         let high = self.older_freed.min(held + deficit);
@@ -65,8 +65,8 @@ impl Class {
 }
 
 /// Outstanding blocks that did not come from an older one through `realloc`.
-fn new_blocks(tally: &Tally) -> f64 {
-    (tally.outstanding().count() - tally.inherited.count()).max(0.0)
+fn new_blocks(counts: &SiteCounters) -> f64 {
+    (counts.outstanding().count() - counts.inherited.count()).max(0.0)
 }
 
 /// Frees of older blocks, summed over some classes.
@@ -99,22 +99,22 @@ struct Sum {
 }
 
 impl Sum {
-    fn add(&mut self, site: SiteKey, number: usize, class: &Class, tally: &Tally) {
-        let outstanding = tally.outstanding();
-        let gained = outstanding.bytes.saturating_sub(tally.inherited.bytes) as f64;
-        let size = tally.allocated.bytes as f64 / tally.allocated.count().max(1.0);
-        let replaced = class.replaced_by(tally);
+    fn add(&mut self, site: SiteKey, number: usize, class: &Class, counts: &SiteCounters) {
+        let outstanding = counts.outstanding();
+        let gained = outstanding.bytes.saturating_sub(counts.inherited.bytes) as f64;
+        let size = counts.allocated.bytes as f64 / counts.allocated.count().max(1.0);
+        let replaced = class.replaced_by(counts);
         let level = &mut self.level;
         level.bytes = Estimate::exact(level.bytes.value + outstanding.bytes as f64);
         level.count += outstanding.count();
-        level.allocated_bytes += tally.allocated.bytes as f64;
-        level.allocated_count += tally.allocated.count();
+        level.allocated_bytes += counts.allocated.bytes as f64;
+        level.allocated_count += counts.allocated.count();
         level.net_bytes.value += gained - replaced.value * size;
         level.net_bytes.low += gained - replaced.high * size;
         level.net_bytes.high += gained - replaced.low * size;
 
         self.netting.floor += gained - class.older_freed * size;
-        let doubt = new_blocks(tally).min(class.older_freed) * size;
+        let doubt = new_blocks(counts).min(class.older_freed) * size;
         if doubt > self.most_doubt {
             self.most_doubt = doubt;
             self.netting.rival =
@@ -123,7 +123,7 @@ impl Sum {
         self.lowest = if self.classes == 0 { number } else { self.lowest.min(number) };
         self.highest = self.highest.max(number);
         self.classes += 1;
-        self.seen_once += f64::from(tally.allocated.records == 1);
+        self.seen_once += f64::from(counts.allocated.records == 1);
         self.frees = self.frees.plus(class);
     }
 
@@ -148,8 +148,11 @@ impl Sum {
 }
 
 /// The levels of all sites, when every call was seen. `classes` is indexed by size class.
-pub fn levels(tallies: &[(TallyKey, Tally)], classes: &[ClassCounters]) -> Vec<(SiteKey, Level)> {
-    let site_of = |key: &TallyKey| SiteKey { stack: key.stack, backing: None };
+pub fn levels(
+    site_counters: &[(SiteCountersKey, SiteCounters)],
+    classes: &[ClassCounters],
+) -> Vec<(SiteKey, Level)> {
+    let site_of = |key: &SiteCountersKey| SiteKey { stack: key.stack, backing: None };
     let mut books: Vec<Class> = classes
         .iter()
         .map(|class| Class {
@@ -157,9 +160,9 @@ pub fn levels(tallies: &[(TallyKey, Tally)], classes: &[ClassCounters]) -> Vec<(
             ..Class::default()
         })
         .collect();
-    for (key, tally) in tallies {
+    for (key, counts) in site_counters {
         if let Some(class) = books.get_mut(usize::from(key.class.0)) {
-            class.add(site_of(key), tally);
+            class.add(site_of(key), counts);
         }
     }
     let mut below = vec![Frees::default()];
@@ -168,10 +171,10 @@ pub fn levels(tallies: &[(TallyKey, Tally)], classes: &[ClassCounters]) -> Vec<(
     }
 
     let mut sums: FxHashMap<SiteKey, Sum> = FxHashMap::default();
-    for (key, tally) in tallies {
+    for (key, counts) in site_counters {
         let (site, number) = (site_of(key), usize::from(key.class.0));
         let class = books.get(number).copied().unwrap_or_default();
-        sums.entry(site).or_default().add(site, number, &class, tally);
+        sums.entry(site).or_default().add(site, number, &class, counts);
     }
     sums.into_iter().map(|(site, sum)| (site, sum.finish(&below))).collect()
 }

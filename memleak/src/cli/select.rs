@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 
-use crate::target::Selector;
+use crate::processes::Selector;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("subject"))]

@@ -12,9 +12,9 @@ use memleak_process::elf::{Choice, Pool};
 use memleak_report::units::parse_size;
 
 use super::select::SelectArgs;
+use crate::bpf::{Limits, LinkKind, Settings, SyscallHooks};
+use crate::overhead::Budget;
 use crate::session::{Plan, Subject};
-use crate::tracer::budget::Budget;
-use crate::tracer::{Limits, LinkKind, Settings, SyscallHooks};
 
 /// Which running processes to trace, and where their allocators are.
 #[derive(Clone, clap::Args)]

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use memleak_report::analysis::assess;
-use memleak_report::analysis::trend::{Digest, Origin, Trend};
+use memleak_report::analysis::trend::{Digest, SnapshotLocation, Trend};
 use memleak_report::model::Snapshot;
 use memleak_report::model::read::{self, Problem};
 use memleak_report::units;
@@ -109,13 +109,13 @@ fn reports(sources: &[Source], since: Option<Timestamp>) -> Result<Vec<Snapshot>
             }
             any_good |= !digests.is_empty();
             for (offset, digest) in digests {
-                trend.add(Origin { source, offset }, digest);
+                trend.add(SnapshotLocation { source, offset }, digest);
             }
         }
         Ok(())
     })?;
 
-    let reports = trend.reports(|Origin { source, offset }| {
+    let reports = trend.reports(|SnapshotLocation { source, offset }| {
         let source = &sources[source];
         let snapshot = source.text().and_then(|text| read::document_at(&text, offset));
         snapshot.inspect_err(|problem| saved::warn(format_args!("{source} {problem}"))).ok()

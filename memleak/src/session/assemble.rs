@@ -1,4 +1,4 @@
-//! Putting a snapshot together from the books.
+//! Putting a snapshot together.
 
 use std::path::Path;
 
@@ -9,52 +9,48 @@ use memleak_process::procfs::runtime;
 use memleak_process::procfs::usage::{huge_page_bytes, read_lossy};
 use memleak_process::symbols::Named;
 use memleak_process::sync::lock;
-use memleak_report::analysis::{SiteKey, assess, rank, reconcile};
+use memleak_report::analysis::{Reading, SiteKey, assess, rank, reconcile};
 use memleak_report::model::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
 use rustc_hash::FxHashSet;
 
-use super::books::Books;
+use super::aggregator::Aggregator;
+use super::tracer::Stacks;
 use super::{Session, notes};
-use crate::tracer::{Reading, Stacks};
 
 impl Session {
     /// A report as of now, judged and with the most suspect sites first.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
         let running = self.running.clone();
-        let mut books = lock(&running.books);
+        let mut aggregator = lock(&running.aggregator);
         // Whoever has exited by now is in this report for the last time.
-        let (processes, generations): (Vec<_>, Vec<_>) = {
-            let mut follower = lock(&running.tracer.follower);
-            follower.pump();
-            follower
-                .traced
-                .iter()
-                .map(|traced| (traced.entry(), traced.described.generation))
-                .unzip()
+        let (processes, space_ids): (Vec<_>, Vec<_>) = {
+            let mut manager = lock(&running.tracer.manager);
+            manager.pump();
+            manager.traced.iter().map(|traced| (traced.entry(), traced.described.space_id)).unzip()
         };
         // An exec or a dlopen may have brought one.
         self.runtime =
             self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
-        let reading = books.tick(&running.tracer, &running.governor, true)?;
-        let mut snapshot = self.outline(&books, &reading);
+        let reading = aggregator.tick(&running.tracer, &running.governor, true)?;
+        let mut snapshot = self.outline(&aggregator, &reading);
 
         let mut keys = Vec::new();
-        for (&kind, view_books) in &books.views {
-            keys.extend(view_books.levels.iter().map(|&(key, _)| key));
-            *snapshot.view_mut(kind) = Some(self.view(kind, view_books, &books, &reading));
+        for (&kind, levels) in &aggregator.views {
+            keys.extend(levels.levels.iter().map(|&(key, _)| key));
+            *snapshot.view_mut(kind) = Some(self.view(kind, levels, &aggregator, &reading));
         }
-        snapshot.notes = notes::all(self, &books, &reading, &snapshot);
-        let stacks = books.stacks.select(keys.iter().map(|key| key.stack));
-        drop(books);
+        snapshot.notes = notes::all(self, &aggregator, &reading, &snapshot);
+        let stacks = aggregator.stacks.select(keys.iter().map(|key| key.stack));
+        drop(aggregator);
         if snapshot.memory.as_ref().is_some_and(|memory| memory.limit.is_none()) {
             snapshot.notes.extend(self.running().first().and_then(|&(pid, _)| limit::note(pid)));
         }
 
         self.describe_stacks(&mut snapshot, &keys, &stacks);
-        let pids = generations
+        let pids = space_ids
             .iter()
             .zip(&processes)
-            .map(|(&generation, process)| (generation, process.pid))
+            .map(|(&space_id, process)| (space_id, process.pid))
             .collect();
         self.describe_blocks(&mut snapshot, &keys, &reading, &pids)?;
         self.reported = Some(
@@ -67,20 +63,19 @@ impl Session {
         reconcile::explain(&mut snapshot);
         assess(&mut snapshot, 0.0);
 
-        let exited =
-            generations.iter().zip(&processes).filter(|(_, process)| process.exit.is_some());
-        let exited: FxHashSet<_> = exited.map(|(&generation, _)| generation).collect();
-        lock(&running.tracer.follower)
-            .drop_exited(|traced| exited.contains(&traced.described.generation));
+        let exited = space_ids.iter().zip(&processes).filter(|(_, process)| process.exit.is_some());
+        let exited: FxHashSet<_> = exited.map(|(&space_id, _)| space_id).collect();
+        lock(&running.tracer.manager)
+            .drop_exited(|traced| exited.contains(&traced.described.space_id));
         Ok(snapshot)
     }
 
     /// Names stacks as a snapshot would, and says of each whether it is truncated.
     pub fn name(&self, ids: &[StackId]) -> Result<(Named, Vec<bool>)> {
         let stacks = {
-            let mut books = lock(&self.running.books);
-            books.update_stacks(&self.running.tracer)?;
-            books.stacks.select(ids.iter().copied())
+            let mut aggregator = lock(&self.running.aggregator);
+            aggregator.update_stacks(&self.running.tracer)?;
+            aggregator.stacks.select(ids.iter().copied())
         };
         Ok(self.name_from(&stacks, ids.iter().copied()))
     }
@@ -99,20 +94,20 @@ impl Session {
     }
 
     /// Everything but the views.
-    fn outline(&self, books: &Books, reading: &Reading) -> Snapshot {
-        let follower = lock(&self.running.tracer.follower);
-        let usage = books.usage.or(follower.traced.first().map(|traced| traced.usage));
+    fn outline(&self, aggregator: &Aggregator, reading: &Reading) -> Snapshot {
+        let manager = lock(&self.running.tracer.manager);
+        let usage = aggregator.usage.or(manager.traced.first().map(|traced| traced.usage));
         let memory = usage.map(|[start, end]| Memory {
             start,
             end,
             huge_page_bytes: huge_page_bytes(),
-            footprint: Some(books.footprint.judge()),
-            limit: follower.running().next().and_then(|traced| limit(traced.pid)),
+            footprint: Some(aggregator.footprint.judge()),
+            limit: manager.running().next().and_then(|traced| limit(traced.pid)),
             released: lock(&self.running.tracer.regions).regions.released(),
             runtime: self.runtime,
             ..Memory::default()
         });
-        let processes = follower.traced.iter().map(|traced| traced.entry()).collect();
+        let processes = manager.traced.iter().map(|traced| traced.entry()).collect();
         Snapshot {
             run_id: self.run_id.clone(),
             window: Window { start: self.started, seconds: (reading.seconds * 1e3).round() / 1e3 },

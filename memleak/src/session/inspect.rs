@@ -23,7 +23,7 @@ impl Session {
                 let weight = f64::from(block.weight.0) / f64::from(Weight::ONE.0);
                 let (address, size, born) = (key.address, block.size, block.born);
                 let traced = TracedBlock { address, size, site, weight, born };
-                blocks.entry(key.generation).or_default().push(traced);
+                blocks.entry(key.space_id).or_default().push(traced);
             }
         })?;
         let process =

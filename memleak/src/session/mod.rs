@@ -1,11 +1,12 @@
 //! One continuous trace, from the attach to the detach: what every tracing command is built on.
 
+mod aggregator;
 mod assemble;
 mod blocks;
-mod books;
 mod inspect;
 mod notes;
 mod plan;
+mod tracer;
 mod views;
 mod wake;
 mod workers;
@@ -17,9 +18,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::event::Call;
-use memleak_common::ledger::{Block, BlockKey};
-use memleak_common::process::Generation;
+use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
 use memleak_process::procfs::{Process, runtime};
 use memleak_process::sync::lock;
@@ -27,15 +28,16 @@ use memleak_report::analysis::SiteKey;
 use memleak_report::model::{Runtime, SiteHash, Target};
 use rustc_hash::FxHashMap;
 
+use self::aggregator::Aggregator;
 pub use self::assemble::blank_snapshot;
-use self::books::Books;
 pub use self::plan::{Plan, Subject};
+pub use self::tracer::Tracer;
 pub use self::wake::{Wake, listen, pause};
 use self::workers::Workers;
+use crate::bpf::features;
 use crate::census::CensusWorker;
-use crate::target::Launched;
-use crate::tracer::budget::Governor;
-use crate::tracer::{Tracer, features};
+use crate::overhead::Governor;
+use crate::processes::Launched;
 
 /// Dropping it detaches.
 pub struct Session {
@@ -54,9 +56,9 @@ pub struct Session {
     site_ids: FxHashMap<StackId, SiteHash>,
 }
 
-/// What the session's threads share. The books' lock comes before all of the tracer's.
+/// What the session's threads share. The aggregator's lock comes before all of the tracer's.
 struct Running {
-    books: Mutex<Books>,
+    aggregator: Mutex<Aggregator>,
     governor: Governor,
     tracer: Arc<Tracer>,
     gone: AtomicBool,
@@ -80,13 +82,14 @@ impl Session {
         let runtime = processes.first().and_then(|process| runtime::detect(process.pid));
         let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
 
-        let (started, books) = (Timestamp::now(), Mutex::new(Books::new(&plan)));
+        let (started, aggregator) = (Timestamp::now(), Mutex::new(Aggregator::new(&plan)));
         let governor = Governor::start(tracer.clone(), plan.budget)?;
-        let running = Arc::new(Running { books, governor, tracer, gone: AtomicBool::new(false) });
-        let (tracer, began) = (running.tracer.clone(), lock(&running.books).began);
+        let running =
+            Arc::new(Running { aggregator, governor, tracer, gone: AtomicBool::new(false) });
+        let (tracer, began) = (running.tracer.clone(), lock(&running.aggregator).began);
         let address_spaces = move || {
-            let follower = lock(&tracer.follower);
-            follower.running().map(|traced| (traced.pid, traced.described.generation.0)).collect()
+            let manager = lock(&tracer.manager);
+            manager.running().map(|traced| (traced.pid, traced.described.space_id.0)).collect()
         };
         Ok(Self {
             _workers: Workers::start(&running)?,
@@ -106,15 +109,15 @@ impl Session {
     /// For stderr: "Attached to api (4242): heap (glibc)."
     pub fn attached_line(&self) -> String {
         let views = self.running.tracer.views();
-        let follower = lock(&self.running.tracer.follower);
-        let processes = follower.traced.iter().map(|traced| traced.entry()).collect();
+        let manager = lock(&self.running.tracer.manager);
+        let processes = manager.traced.iter().map(|traced| traced.entry()).collect();
         let target = Target { name: self.name.clone(), processes };
         let whom = if target.processes.is_empty() {
             "the kernel".into()
         } else {
             target.describe(["pid"; 2])
         };
-        let allocators = Vec::from_iter(follower.images.allocators.iter().copied()).join(", ");
+        let allocators = Vec::from_iter(manager.spaces.allocators.iter().copied()).join(", ");
         let views = views.iter().map(|view| match view.name() {
             "heap" => format!("heap ({allocators})"),
             name => name.to_owned(),
@@ -130,10 +133,10 @@ impl Session {
     }
 
     /// The processes that have not exited.
-    pub fn running(&self) -> Vec<(u32, Generation)> {
-        lock(&self.running.tracer.follower)
+    pub fn running(&self) -> Vec<(u32, AddressSpaceId)> {
+        lock(&self.running.tracer.manager)
             .running()
-            .map(|traced| (traced.pid, traced.described.generation))
+            .map(|traced| (traced.pid, traced.described.space_id))
             .collect()
     }
 

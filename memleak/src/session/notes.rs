@@ -3,33 +3,33 @@
 
 use memleak_common::stack::View as ViewKind;
 use memleak_process::sync::lock;
+use memleak_report::analysis::Reading;
 use memleak_report::model::Snapshot;
 use memleak_report::units::count;
 
 use super::Session;
-use super::books::Books;
-use crate::tracer::Reading;
+use super::aggregator::Aggregator;
 
 pub fn all(
     session: &Session,
-    books: &Books,
+    aggregator: &Aggregator,
     reading: &Reading,
     snapshot: &Snapshot,
 ) -> Vec<String> {
     let tracer = &session.running.tracer;
     let mut notes = Vec::from_iter(silence(session, reading, snapshot));
-    if books.thinner.has_thinned {
+    if aggregator.thinner.has_thinned {
         notes.push(format!(
             "The table of {} live blocks filled up, so allocations are sampled and the figures are \
              estimates; raise --max-blocks to record them all.",
             count(session.plan.settings.limits.blocks.into())
         ));
     }
-    notes.extend(losses(session, books, reading, snapshot));
+    notes.extend(losses(session, aggregator, reading, snapshot));
     {
-        let follower = lock(&tracer.follower);
-        notes.extend(follower.gaps.notes(reading.counters.unmapped_walks));
-        notes.extend(follower.images.modules.notes.iter().cloned());
+        let manager = lock(&tracer.manager);
+        notes.extend(manager.gaps.notes(reading.counters.unmapped_walks));
+        notes.extend(manager.spaces.modules.notes.iter().cloned());
     }
     notes.extend(session.running.governor.priority_note().map(String::from));
     notes.extend(lock(&tracer.regions).regions.notes());
@@ -83,16 +83,23 @@ fn silence(session: &Session, reading: &Reading, snapshot: &Snapshot) -> Option<
     })
 }
 
-fn losses(session: &Session, books: &Books, reading: &Reading, snapshot: &Snapshot) -> Vec<String> {
+fn losses(
+    session: &Session,
+    aggregator: &Aggregator,
+    reading: &Reading,
+    snapshot: &Snapshot,
+) -> Vec<String> {
     let (counters, limits) = (&reading.counters, session.plan.settings.limits);
     let dropped = |kind: ViewKind| counters.dropped[kind as usize].blocks;
     let (blocks, stacks, frames) =
         (count(limits.blocks.into()), count(limits.stacks.into()), limits.frames);
-    let too_deep = books.views.values().flat_map(|view| &view.levels).filter(|(key, level)| {
-        let stack = books.stacks.get(key.stack);
-        level.bytes.value > 0.0
-            && stack.is_some_and(|stack| stack.truncated && stack.frames.len() >= frames as usize)
-    });
+    let too_deep =
+        aggregator.views.values().flat_map(|view| &view.levels).filter(|(key, level)| {
+            let stack = aggregator.stacks.get(key.stack);
+            level.bytes.value > 0.0
+                && stack
+                    .is_some_and(|stack| stack.truncated && stack.frames.len() >= frames as usize)
+        });
     let losses = [
         (
             dropped(ViewKind::Heap) + dropped(ViewKind::Kernel),
@@ -103,7 +110,7 @@ fn losses(session: &Session, books: &Books, reading: &Reading, snapshot: &Snapsh
             format!("Allocations without a stack because {stacks} stacks were in use: {{}}; raise --max-stacks."),
         ),
         (too_deep.count() as u64, format!("Sites cut at {frames} frames: {{}}; raise --max-frames.")),
-        (books.reclaimer.sites_dropped, "Sites that held nothing and were dropped to make room: {}; --max-stacks keeps more.".into()),
+        (aggregator.reclaimer.sites_dropped, "Sites that held nothing and were dropped to make room: {}; --max-stacks keeps more.".into()),
         (
             counters.missed_frees,
             "Frees that passed no probe, noticed when the address came back: {}. Other such blocks may still be \

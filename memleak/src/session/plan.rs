@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::target::Selector;
-use crate::tracer::Settings;
-use crate::tracer::budget::Budget;
+use crate::bpf::Settings;
+use crate::overhead::Budget;
+use crate::processes::Selector;
 
 #[derive(Clone, Debug)]
 pub struct Plan {

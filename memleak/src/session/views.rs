@@ -1,27 +1,26 @@
-//! From one view's books to its figures and verdicts.
+//! From one view's levels to its figures and verdicts.
 
 use memleak_common::counters::Counters;
 use memleak_common::stack::View as ViewKind;
 use memleak_process::sync::lock;
-use memleak_report::analysis::{Level, SiteKey};
+use memleak_report::analysis::{Level, Reading, SiteKey};
 use memleak_report::model::{Dropped, Method, Site, View};
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use super::books::{Books, ViewBooks};
-use crate::tracer::Reading;
+use super::aggregator::{Aggregator, ViewLevels};
 
 impl Session {
     /// A view whose sites are in the order of its levels, and have no stacks yet.
     pub(super) fn view(
         &self,
         kind: ViewKind,
-        view_books: &ViewBooks,
-        books: &Books,
+        levels: &ViewLevels,
+        aggregator: &Aggregator,
         reading: &Reading,
     ) -> View {
         let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
-        let method = if has_blocks { books.method } else { Method::EveryCall };
+        let method = if has_blocks { aggregator.method } else { Method::EveryCall };
         let estimated = method != Method::EveryCall;
         let resident = match kind {
             ViewKind::Mmap => lock(&self.running.tracer.regions).regions.resident(),
@@ -40,32 +39,32 @@ impl Session {
                 bytes_high: estimated.then(|| whole(level.bytes.high)),
                 allocated_bytes: Some(whole(level.allocated_bytes)),
                 allocated_count: Some(whole(level.allocated_count)),
-                peak_bytes: books
+                peak_bytes: aggregator
                     .stacks
                     .get(key.stack)
                     .filter(|_| has_blocks && method < Method::Bursts)
                     .map(|stack| stack.peak_bytes.max(bytes)),
                 delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
-                judgement: view_books.history.judge(key),
+                judgement: levels.history.judge(key),
                 ..Site::default()
             }
         };
-        let sites: Vec<_> = view_books.levels.iter().map(site).collect();
+        let sites: Vec<_> = levels.levels.iter().map(site).collect();
         let total = |part: fn(&Site) -> Option<u64>| {
             sites.iter().filter_map(part).fold(0, u64::saturating_add)
         };
         let allocations = estimated.then(|| total(|site| site.allocated_count) as f64);
-        let address_space = books.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
+        let address_space = aggregator.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
         let dropped = self.dropped(kind, &reading.counters);
         let sound = match kind {
-            ViewKind::Heap => !lock(&self.running.tracer.follower).gaps.missed_frees(),
+            ViewKind::Heap => !lock(&self.running.tracer.manager).gaps.missed_frees(),
             ViewKind::Kernel => self.running.tracer.skipped_events() == 0,
             _ => lock(&self.running.tracer.regions).regions.exact(kind),
         };
         View {
             exact: sound && !estimated && dropped.blocks == 0,
             method,
-            coverage: if has_blocks { books.coverage } else { 1.0 },
+            coverage: if has_blocks { aggregator.coverage } else { 1.0 },
             cost: (kind == ViewKind::Heap)
                 .then(|| self.running.governor.cost(allocations))
                 .flatten(),
@@ -76,7 +75,7 @@ impl Session {
             bytes_high: estimated.then(|| total(|site| site.bytes_high).min(address_space)),
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
             allocated_count: Some(total(|site| site.allocated_count)),
-            timeline: Some(view_books.history.timeline()),
+            timeline: Some(levels.history.timeline()),
             sites,
             ..View::default()
         }

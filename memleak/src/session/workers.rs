@@ -9,6 +9,7 @@ use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use memleak_process::procfs::memfd::thread_cpu;
 use memleak_process::sync::lock;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -16,7 +17,6 @@ use tokio::sync::oneshot;
 use tokio::time::sleep_until;
 
 use super::{Running, wake};
-use crate::tracer::thread_cpu;
 
 /// Ticks come often at first, so that a short trace has a history too.
 const TICKS: std::ops::RangeInclusive<Duration> =
@@ -73,7 +73,9 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     let began = Instant::now();
     loop {
         let before = thread_cpu();
-        if let Err(error) = lock(&running.books).tick(&running.tracer, &running.governor, false) {
+        if let Err(error) =
+            lock(&running.aggregator).tick(&running.tracer, &running.governor, false)
+        {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
         notice_end(running);
@@ -91,7 +93,7 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
 
 async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Result<()> {
     let tracer = &running.tracer;
-    let life = watch(&lock(&tracer.follower).events)?;
+    let life = watch(&lock(&tracer.manager).events)?;
     let calls = watch(&lock(&tracer.regions).calls)?;
     let log = watch(&*lock(&tracer.log))?;
     let (mut strays_due, mut next_clearing) = (None, Instant::now());
@@ -99,14 +101,14 @@ async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Re
         tokio::select! {
             _ = &mut stopped => return Ok(()),
             _ = sleep_until(strays_due.unwrap_or(next_clearing).into()), if strays_due.is_some() => {
-                lock(&tracer.follower).clear_strays();
+                lock(&tracer.manager).clear_strays();
                 (strays_due, next_clearing) = (None, Instant::now() + CLEARING_INTERVAL);
             }
             ready = life.readable() => {
                 ready?.clear_ready();
-                lock(&tracer.follower).pump();
+                lock(&tracer.manager).pump();
                 notice_end(running);
-                if lock(&tracer.follower).has_strays() {
+                if lock(&tracer.manager).has_strays() {
                     strays_due.get_or_insert(next_clearing.max(Instant::now() + TIME_TO_EXEC));
                 }
             }
@@ -130,8 +132,8 @@ fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
 }
 
 fn notice_end(running: &Running) {
-    let follower = lock(&running.tracer.follower);
-    if !follower.traced.is_empty() && follower.running().next().is_none() {
+    let manager = lock(&running.tracer.manager);
+    if !manager.traced.is_empty() && manager.running().next().is_none() {
         running.gone.store(true, SeqCst);
         wake::notify();
     }

@@ -14,8 +14,8 @@ mod survivors;
 #[cfg(test)]
 mod tests;
 
+use memleak_common::accounting::SiteCountersKey;
 use memleak_common::class::SizeClass;
-use memleak_common::ledger::TallyKey;
 use memleak_common::stack::StackId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -38,7 +38,7 @@ pub fn ratio(part: f64, whole: f64) -> f64 {
 /// Follows one view. It must be given every reading from the attach on, exact or not.
 #[derive(Default)]
 pub struct Estimator {
-    survivors: FxHashMap<TallyKey, Survivors>,
+    survivors: FxHashMap<SiteCountersKey, Survivors>,
     /// By size class.
     balances: Vec<Balance>,
     /// Frees whose class never became known.
@@ -68,12 +68,12 @@ impl Estimator {
         let gap = exposure.blind_seconds > last.blind_seconds;
 
         let mut gains = vec![Gain::default(); SizeClass::COUNT as usize];
-        for (key, tally) in &reading.tallies {
+        for (key, counts) in &reading.site_counters {
             let survivors = self.survivors.entry(*key).or_default();
-            gains[usize::from(key.class.0)].0 += survivors.update(tally, stretch, gap).0;
+            gains[usize::from(key.class.0)].0 += survivors.update(counts, stretch, gap).0;
         }
-        if self.survivors.len() > reading.tallies.len() {
-            let present: FxHashSet<_> = reading.tallies.iter().map(|(key, _)| key).collect();
+        if self.survivors.len() > reading.site_counters.len() {
+            let present: FxHashSet<_> = reading.site_counters.iter().map(|(key, _)| key).collect();
             self.survivors.retain(|key, _| present.contains(key));
         }
         self.balances.resize(gains.len(), Balance::default());
@@ -136,7 +136,7 @@ impl Estimator {
     }
 
     /// The pace that stands for what a site did unseen, if the target's is `pace`.
-    fn pace_of(&self, key: TallyKey, pace: f64) -> f64 {
+    fn pace_of(&self, key: SiteCountersKey, pace: f64) -> f64 {
         if self.timers.contains(&key.stack) { self.exposure.clock_pace } else { pace }
     }
 
@@ -196,7 +196,7 @@ impl Estimator {
     }
 }
 
-fn site_of(key: TallyKey) -> SiteKey {
+fn site_of(key: SiteCountersKey) -> SiteKey {
     SiteKey { stack: key.stack, backing: None }
 }
 

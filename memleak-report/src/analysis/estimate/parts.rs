@@ -1,7 +1,7 @@
 //! Weighs each site's survivors against their size class, at one pace.
 
+use memleak_common::accounting::SiteCountersKey;
 use memleak_common::class::SizeClass;
-use memleak_common::ledger::TallyKey;
 use memleak_common::stack::StackId;
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,7 @@ const PADDING: f64 = 12.0;
 
 /// One site's blocks of one class, at one pace.
 pub struct Part<'a> {
-    pub key: TallyKey,
+    pub key: SiteCountersKey,
     pub survivors: &'a Survivors,
     pub stock: Stock,
     pub surely_alive: f64,
@@ -55,7 +55,7 @@ impl Estimator {
         for members in all.chunk_by(|a, b| a.0.class == b.0.class) {
             let in_class =
                 members.iter().fold(Deaths::default(), |sum, (_, s)| sum.and(s.deaths()));
-            let stock = |&(key, survivors): &(&TallyKey, &Survivors)| {
+            let stock = |&(key, survivors): &(&SiteCountersKey, &Survivors)| {
                 // A class's addresses are interchangeable, so its other sites show how soon a dead
                 // block's is seen again. Halved, since theirs may be the busier addresses.
                 let own = survivors.deaths();

@@ -4,8 +4,8 @@
 //! freed, or sees its address handed out again. Each death is noticed with at least the chance
 //! that the probes were watching, so a few deaths found stand for many, and none for hardly any.
 
+use memleak_common::accounting::{Amount, SiteCounters};
 use memleak_common::control::Weight;
-use memleak_common::ledger::{Amount, Tally};
 
 use super::ratio;
 use super::scaled::{Scaled, interval, poisson};
@@ -13,7 +13,7 @@ use super::scaled::{Scaled, interval, poisson};
 /// The blocks of one site in one size class.
 #[derive(Clone, Copy, Default)]
 pub struct Survivors {
-    tally: Tally,
+    counts: SiteCounters,
     /// Those that had not been seen freed when the last gap came. Later ones are known to be alive.
     doubtful: Amount,
     allocated: Scaled,
@@ -78,22 +78,22 @@ pub struct Scale {
 }
 
 /// The blocks that were not freed in the epoch of their birth.
-fn kept(tally: &Tally) -> Amount {
-    Tally { gone: Amount::default(), ..*tally }.outstanding()
+fn kept(counts: &SiteCounters) -> Amount {
+    SiteCounters { gone: Amount::default(), ..*counts }.outstanding()
 }
 
 impl Survivors {
     /// Takes in the next reading of the tally. `gap` says that tracing was interrupted since the last.
-    pub fn update(&mut self, tally: &Tally, stretch: f64, gap: bool) -> Gain {
-        if tally.allocated.records < self.tally.allocated.records {
+    pub fn update(&mut self, counts: &SiteCounters, stretch: f64, gap: bool) -> Gain {
+        if counts.allocated.records < self.counts.allocated.records {
             // The tally was reclaimed and begun again.
             *self = Self::default();
         }
-        let (before, now) = (kept(&self.tally), kept(tally));
+        let (before, now) = (kept(&self.counts), kept(counts));
         let records = now.records as f64 - before.records as f64;
-        let made = tally.allocated.records - self.tally.allocated.records;
+        let made = counts.allocated.records - self.counts.allocated.records;
         self.allocated.add(
-            tally.allocated.count() - self.tally.allocated.count(),
+            counts.allocated.count() - self.counts.allocated.count(),
             made as f64,
             stretch,
         );
@@ -107,14 +107,14 @@ impl Survivors {
             self.doubtful = now;
         }
         // A block that grew out of an older one took that one's place.
-        let inherited = tally.inherited.records.wrapping_sub(self.tally.inherited.records);
-        self.tally = *tally;
+        let inherited = counts.inherited.records.wrapping_sub(self.counts.inherited.records);
+        self.counts = *counts;
         Gain(records - inherited.cast_signed() as f64)
     }
 
     pub fn deaths(&self) -> Deaths {
         let among = self.doubtful.records;
-        Deaths { found: self.tally.gone.records.min(among) as f64, among: among as f64 }
+        Deaths { found: self.counts.gone.records.min(among) as f64, among: among as f64 }
     }
 
     /// `site` has the deaths among the site's blocks of all sizes.
@@ -128,18 +128,19 @@ impl Survivors {
             likely = likely.min(site.spared(site.found / notice));
         }
 
-        let fresh = kept(&self.tally).count() - self.doubtful.count().max(self.tally.gone.count());
+        let fresh =
+            kept(&self.counts).count() - self.doubtful.count().max(self.counts.gone.count());
         let fresh = fresh.max(0.0);
         let unseen = self.kept.unseen * scale.pace;
         let old = self.doubtful.count() + unseen;
 
         let total = fresh + old * possible;
         let by_sampling =
-            self.tally.variance.cast_signed().max(0) as f64 / f64::from(Weight::ONE.0);
+            self.counts.variance.cast_signed().max(0) as f64 / f64::from(Weight::ONE.0);
         let by_bursts = self.kept.variance() * scale.pace.powi(2) * possible;
         let stands_for = ratio(self.allocated(scale.pace), self.records());
         let (low, high) = interval(total, by_sampling + by_bursts, (stands_for - 1.0).max(0.0));
-        let low = low.max(self.tally.outstanding().records as f64).min(total);
+        let low = low.max(self.counts.outstanding().records as f64).min(total);
         Stock {
             known: fresh * ratio(low, total),
             sure: (fresh + old * sure) * ratio(low, total),
@@ -152,35 +153,35 @@ impl Survivors {
 
     /// The blocks that were not seen freed in their own epoch, and those that they stand for.
     pub fn kept(&self, pace: f64) -> f64 {
-        kept(&self.tally).count() + self.kept.unseen * pace
+        kept(&self.counts).count() + self.kept.unseen * pace
     }
 
     pub fn records(&self) -> f64 {
-        self.tally.allocated.records as f64
+        self.counts.allocated.records as f64
     }
 
     pub fn allocated(&self, pace: f64) -> f64 {
-        self.tally.allocated.count() + self.allocated.unseen * pace
+        self.counts.allocated.count() + self.allocated.unseen * pace
     }
 
     pub fn allocated_size(&self) -> f64 {
-        ratio(self.tally.allocated.bytes as f64, self.tally.allocated.count())
+        ratio(self.counts.allocated.bytes as f64, self.counts.allocated.count())
     }
 
     /// The mean size of the blocks that are left.
     pub fn size(&self) -> f64 {
-        let left = self.tally.outstanding();
+        let left = self.counts.outstanding();
         if left.weight == 0 { self.allocated_size() } else { left.bytes as f64 / left.count() }
     }
 
     /// The share of the blocks left that are new, and not older ones reallocated.
     pub fn new_share(&self) -> f64 {
-        1.0 - ratio(self.tally.inherited.count(), self.tally.outstanding().count()).min(1.0)
+        1.0 - ratio(self.counts.inherited.count(), self.counts.outstanding().count()).min(1.0)
     }
 
     /// The bytes that reallocation was seen to add to older blocks.
     pub fn regrown_bytes(&self) -> f64 {
-        let inherited = self.tally.inherited;
+        let inherited = self.counts.inherited;
         (inherited.count() * self.size() - inherited.bytes as f64).max(0.0)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
+use memleak_common::accounting::{Amount, SiteCounters};
 use memleak_common::control::{Sampling, Weight};
 use memleak_common::counters::ClassCounters;
-use memleak_common::ledger::{Amount, Tally};
 use memleak_common::stack::StackId;
 use zerocopy::FromZeros;
 
@@ -77,7 +77,7 @@ impl World {
             leaked: vec![0.0; sites.len()],
             reading: Reading {
                 seconds: 0.0,
-                tallies: Vec::new(),
+                site_counters: Vec::new(),
                 classes: vec![ClassCounters::default(); SizeClass::COUNT as usize],
                 counters: FromZeros::new_zeroed(),
                 anonymous_bytes: Some(0),
@@ -104,13 +104,14 @@ impl World {
     /// Takes the record at `address` off the books, and says whether it was of this epoch.
     fn settle(&mut self, address: usize, epoch: Option<u64>) -> bool {
         let Some(record) = self.records[address].take() else { return false };
-        let (tally, own) = (&mut self.reading.tallies[record.site].1, Some(record.epoch) == epoch);
+        let (counts, own) =
+            (&mut self.reading.site_counters[record.site].1, Some(record.epoch) == epoch);
         post(
-            if own { &mut tally.freed } else { &mut tally.gone },
+            if own { &mut counts.freed } else { &mut counts.gone },
             self.sites[record.site].size,
             record.weight,
         );
-        tally.variance -= record.weight.variance();
+        counts.variance -= record.weight.variance();
         own
     }
 
@@ -147,7 +148,7 @@ impl World {
         let (size, class) = (self.sites[site].size, self.class(site));
         let weight = Weight::of(self.sampling, size);
         self.exposure.calls += 1.0;
-        if !weight.draws(self.random.u32(..)) {
+        if !weight.samples(self.random.u32(..)) {
             self.reading.classes[class].unrecorded += 1;
             return;
         }
@@ -157,16 +158,17 @@ impl World {
         }
         self.settle(address, None);
         self.records[address] = Some(Record { site, weight, epoch });
-        let tally = &mut self.reading.tallies[site].1;
-        post(&mut tally.allocated, size, weight);
-        tally.variance += weight.variance();
+        let counts = &mut self.reading.site_counters[site].1;
+        post(&mut counts.allocated, size, weight);
+        counts.variance += weight.variance();
     }
 
     /// Traces a target whose caches are already full. Gives each site's level and what it leaked.
     fn trace(mut self) -> Vec<(Level, f64)> {
         for (index, site) in self.sites.clone().into_iter().enumerate() {
-            let key = TallyKey::new(StackId(index as u64), SizeClass(self.class(index) as u16));
-            self.reading.tallies.push((key, Tally::default()));
+            let key =
+                SiteCountersKey::new(StackId(index as u64), SizeClass(self.class(index) as u16));
+            self.reading.site_counters.push((key, SiteCounters::default()));
             for block in 0..site.lives / site.every {
                 let address = self.address(index);
                 self.due[index].push_back((block * site.every, address));

@@ -1,12 +1,12 @@
 //! Sets what was traced against what the kernel says, and tells where the growth went.
 
-mod origin;
+mod requester;
 mod sentence;
 #[cfg(test)]
 mod tests;
 
-use self::origin::Origin;
-pub use self::origin::takes_fresh_memory;
+use self::requester::Requester;
+pub use self::requester::takes_fresh_memory;
 use crate::model::{Backing, Cause, Growth, Memory, Site, Snapshot, Usage, Verdict, View};
 
 /// What a block takes beyond its requested size: a header and rounding, or the next size class.
@@ -45,7 +45,7 @@ struct Evidence {
 impl Evidence {
     fn of(snapshot: &Snapshot, memory: &Memory) -> Self {
         let mut evidence = Self::default();
-        let origin = |site| Origin::of(snapshot, site, memory.runtime);
+        let requester = |site| Requester::of(snapshot, site, memory.runtime);
         for site in anonymous(&snapshot.heap) {
             let share = firm_share(site);
             let live = net(site) * share;
@@ -54,19 +54,19 @@ impl Evidence {
                 site.bytes_high.map_or(0.0, |high| high as f64 - site.bytes as f64 * share);
             evidence.blocks += site.count as f64 * live.max(0.0) / site.bytes.max(1) as f64;
             evidence.fallen += site.peak_bytes.unwrap_or(0).saturating_sub(site.bytes) as f64;
-            if origin::mallocs_for_runtime(snapshot, site) {
+            if requester::mallocs_for_runtime(snapshot, site) {
                 evidence.live_in_runtime += live;
             }
         }
         for site in anonymous(&snapshot.mmap).chain(anonymous(&snapshot.brk)) {
-            *match origin(site) {
-                Origin::Allocator => &mut evidence.mapped_by_allocator,
-                Origin::Runtime => &mut evidence.mapped_by_runtime,
-                Origin::Program => &mut evidence.mapped_directly,
+            *match requester(site) {
+                Requester::Allocator => &mut evidence.mapped_by_allocator,
+                Requester::Runtime => &mut evidence.mapped_by_runtime,
+                Requester::Program => &mut evidence.mapped_directly,
             } += site.resident_bytes.map_or(net(site), |resident| net(site).min(resident as f64));
         }
         let by_runtime =
-            anonymous(&snapshot.faults).filter(|&site| origin(site) == Origin::Runtime);
+            anonymous(&snapshot.faults).filter(|&site| requester(site) == Requester::Runtime);
         evidence.touched_by_runtime = by_runtime.map(net).sum();
         evidence
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use memleak_common::accounting::{Amount, SiteCounters, SiteCountersKey};
 use memleak_common::class::SizeClass;
 use memleak_common::control::Weight;
 use memleak_common::counters::ClassCounters;
-use memleak_common::ledger::{Amount, Tally, TallyKey};
 use memleak_common::stack::StackId;
 
 use crate::analysis::{Level, SiteKey, net};
@@ -20,7 +20,7 @@ pub struct Block {
 #[derive(Default)]
 pub struct Heap {
     trace: u32,
-    tallies: BTreeMap<(usize, SizeClass), Tally>,
+    site_counters: BTreeMap<(usize, SizeClass), SiteCounters>,
     classes: Vec<ClassCounters>,
 }
 
@@ -38,7 +38,7 @@ impl Heap {
     /// Starts a trace, to which every live block is an older one.
     pub fn attach(&mut self) {
         let classes = vec![ClassCounters::default(); SizeClass::COUNT as usize];
-        *self = Self { trace: self.trace + 1, tallies: BTreeMap::new(), classes };
+        *self = Self { trace: self.trace + 1, site_counters: BTreeMap::new(), classes };
     }
 
     pub fn allocate(&mut self, site: usize, size: u64) -> Block {
@@ -61,13 +61,13 @@ impl Heap {
     }
 
     pub fn levels(&self) -> Vec<(SiteKey, Level)> {
-        let tallies: Vec<_> = (self.tallies.iter())
-            .map(|(&(site, class), &tally)| (TallyKey::new(key(site).stack, class), tally))
+        let site_counters: Vec<_> = (self.site_counters.iter())
+            .map(|(&(site, class), &tally)| (SiteCountersKey::new(key(site).stack, class), tally))
             .collect();
-        net::levels(&tallies, &self.classes)
+        net::levels(&site_counters, &self.classes)
     }
 
-    fn tally(&mut self, site: usize, size: u64) -> &mut Tally {
-        self.tallies.entry((site, SizeClass::of_chunk_request(size))).or_default()
+    fn tally(&mut self, site: usize, size: u64) -> &mut SiteCounters {
+        self.site_counters.entry((site, SizeClass::of_chunk_request(size))).or_default()
     }
 }

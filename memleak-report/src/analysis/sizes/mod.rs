@@ -1,12 +1,12 @@
 //! The sizes whose live count is growing, in a trace and between stored snapshots.
 
-mod census;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use rustc_hash::FxHashMap;
 
-pub use self::census::Census;
+pub use self::summary::BlockSummary;
 use crate::model::{GrowingSize, Site, SiteHash, SizeBucket, SizeCount, Sizes, Verdict, View};
 
 const MOST_GROWING: usize = 20;

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
+use memleak_common::accounting::Block;
 use memleak_common::class::SizeClass;
 use memleak_common::control::Weight;
 use memleak_common::counters::ClassCounters;
-use memleak_common::ledger::Block;
 use memleak_common::stack::StackId;
 
 use super::*;
@@ -34,11 +34,11 @@ fn rows(sizes: &Sizes) -> Vec<(u64, u64, f64)> {
 
 #[test]
 fn blocks_are_grouped_by_age_and_scaled_by_their_weights() {
-    let mut census = Census::new(100 * SECOND, Duration::from_millis(500));
-    census.add(&block(1, 10, 100));
-    census.add(&Block { weight: Weight(4 * Weight::ONE.0), ..block(1, 20, 70) });
+    let mut summary = BlockSummary::new(100 * SECOND, Duration::from_millis(500));
+    summary.add(&block(1, 10, 100));
+    summary.add(&Block { weight: Weight(4 * Weight::ONE.0), ..block(1, 20, 70) });
     let mut site = site(1, Verdict::Stable, 0.0);
-    census.describe(StackId(1), &mut site);
+    summary.describe(StackId(1), &mut site);
     let age = |under_seconds, bytes, count| Age { under_seconds, bytes, count };
     assert_eq!(site.ages, [age(1, 10, 1), age(10, 0, 0), age(60, 80, 4)]);
     assert_eq!(site.young, Young { bytes: 10, count: 1 });
@@ -47,21 +47,21 @@ fn blocks_are_grouped_by_age_and_scaled_by_their_weights() {
 
 #[test]
 fn only_the_leaked_size_grows_though_its_site_also_has_a_cache_and_blocks_in_flight() {
-    let mut census = Census::new(100 * SECOND, Duration::ZERO);
+    let mut summary = BlockSummary::new(100 * SECOND, Duration::ZERO);
     let mut classes = vec![ClassCounters::default(); SizeClass::COUNT as usize];
     for second in 0..100 {
         for (stack, size, born) in
             [(1, 1508, second), (1, 4000, second), (1, 64, 99), (2, 900, second)]
         {
-            census.add(&block(stack, size, born));
+            summary.add(&block(stack, size, born));
         }
     }
     classes[usize::from(SizeClass::of_chunk_request(4000).0)].unknown_frees = 99;
-    census.describe(StackId(1), &mut site(7, Verdict::Growing, 1508.0));
-    census.describe(StackId(2), &mut site(8, Verdict::Turnover, 5.0));
+    summary.describe(StackId(1), &mut site(7, Verdict::Growing, 1508.0));
+    summary.describe(StackId(2), &mut site(8, Verdict::Turnover, 5.0));
     let mut requests = [0; 64];
     (requests[0], requests[2]) = (3, 5);
-    let sizes = census.sizes(&requests, &classes);
+    let sizes = summary.sizes(&requests, &classes);
     assert_eq!(rows(&sizes), [(1508, 100, 60.0)]);
     assert_eq!(sizes.growing[0].sites, [SiteHash(7)]);
     let buckets: Vec<_> = sizes.requests.iter().map(|b| (b.from, b.to, b.count)).collect();
@@ -70,12 +70,12 @@ fn only_the_leaked_size_grows_though_its_site_also_has_a_cache_and_blocks_in_fli
 
 #[test]
 fn a_common_size_stands_out_among_more_sizes_than_can_be_counted() {
-    let mut census = Census::new(SECOND, Duration::ZERO);
+    let mut summary = BlockSummary::new(SECOND, Duration::ZERO);
     for index in 0..300_000 {
-        census.add(&block(1, if index % 100 == 0 { 1508 } else { 2000 + index }, 0));
+        summary.add(&block(1, if index % 100 == 0 { 1508 } else { 2000 + index }, 0));
     }
     let mut site = site(1, Verdict::Stable, 0.0);
-    census.describe(StackId(1), &mut site);
+    summary.describe(StackId(1), &mut site);
     assert_eq!(site.sizes[0], SizeCount { size: 1508, count: 3000 });
 }
 
@@ -110,10 +110,10 @@ fn a_trend_takes_its_rates_from_the_verdicts() {
 #[test]
 fn an_estimated_sites_records_are_scaled_to_its_bytes() {
     for (bytes, counts) in [(5000, vec![50]), (0, vec![])] {
-        let mut census = Census::new(0, Duration::ZERO);
-        census.add(&block(1, 100, 0));
+        let mut summary = BlockSummary::new(0, Duration::ZERO);
+        summary.add(&block(1, 100, 0));
         let mut site = Site { bytes, bytes_low: Some(0), ..Site::default() };
-        census.describe(StackId(1), &mut site);
+        summary.describe(StackId(1), &mut site);
         assert_eq!(site.ages.iter().map(|age| age.count).collect::<Vec<_>>(), counts);
         assert_eq!(site.sizes.iter().map(|size| size.count).collect::<Vec<_>>(), counts);
     }

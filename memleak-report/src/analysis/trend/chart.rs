@@ -37,7 +37,7 @@ pub(super) fn chart(
             }
             let entry = stretch.entry;
             let is_last =
-                service.entries().next_back().is_some_and(|last| last.origin == entry.origin);
+                service.entries().next_back().is_some_and(|last| last.location == entry.location);
             let end = entry.window.end().duration_since(start).as_millis() as f64 / 1e3;
             let previous = timeline.seconds.last().copied();
             if (passed % stride == 0 || is_last) && previous < Some(end) {

@@ -1,8 +1,8 @@
 //! The verdict on a site over many snapshots.
 
-use super::Origin;
+use super::SnapshotLocation;
+use super::accumulator::Accumulator;
 use super::gains::Sites;
-use super::ledger::Ledger;
 use super::lives::{Entry, Life, Service};
 use crate::analysis::verdict::{ARENA, LEAST_WINDOWS};
 use crate::model::{Judgement, Pattern, Usage, Verdict};
@@ -18,11 +18,11 @@ pub(super) struct Judge<'a> {
     sites: &'a Sites,
     /// The snapshots of the newest process.
     entries: Vec<&'a Entry>,
-    ledger: Ledger,
+    accumulator: Accumulator,
     /// The newest process was seen too little to be judged alone.
     pooled: bool,
     /// The last process before it that was seen enough.
-    earlier: Option<Ledger>,
+    earlier: Option<Accumulator>,
 }
 
 impl<'a> Judge<'a> {
@@ -39,21 +39,21 @@ impl<'a> Judge<'a> {
         Self {
             sites,
             entries: sites.entries(&lives[last]),
-            ledger: Ledger::of(&lives[first..], sites),
+            accumulator: Accumulator::of(&lives[first..], sites),
             pooled: first < last,
-            earlier: earlier.map(|at| Ledger::of(&lives[at..=at], sites)),
+            earlier: earlier.map(|at| Accumulator::of(&lives[at..=at], sites)),
         }
     }
 
     /// The newest snapshot that lists a site, if the site has gained anything.
-    pub fn origin_of_gain(&self, site: usize) -> Option<Origin> {
-        let account = &self.ledger.accounts[site];
-        account.origin.filter(|_| account.all.bytes > 0.0)
+    pub fn location_of_gain(&self, site: usize) -> Option<SnapshotLocation> {
+        let gains = &self.accumulator.site_gains[site];
+        gains.location.filter(|_| gains.all.bytes > 0.0)
     }
 
     /// `own` is what the newest snapshot says of the site.
     pub fn judge(&self, site: usize, own: Option<&Judgement>) -> Judgement {
-        let mut judgement = self.ledger.judge(site);
+        let mut judgement = self.accumulator.judge(site);
         if let Some(own) = own.filter(|own| self.prefers(own, &judgement)) {
             judgement = Judgement { series: Vec::new(), ..own.clone() };
         }
@@ -71,7 +71,7 @@ impl<'a> Judge<'a> {
     fn prefers(&self, own: &Judgement, sum: &Judgement) -> bool {
         let Some(last) = self.entries.last().filter(|_| !self.pooled) else { return false };
         let snapshots = self.entries.iter().filter(|entry| last.continues(entry)).count();
-        let is_most = last.window.seconds * 2.0 >= self.ledger.seconds()
+        let is_most = last.window.seconds * 2.0 >= self.accumulator.seconds()
             && (snapshots >= LEAST_WINDOWS || last.window.seconds >= LONG_TRACE_SECONDS);
         let sum_knows_better = match sum.verdict {
             Verdict::Growing => own.verdict == Verdict::Undecided,
@@ -93,19 +93,19 @@ impl<'a> Judge<'a> {
         if own.is_some_and(|own| own.pattern == Some(Pattern::Arena)) {
             return Some((Pattern::Arena, ARENA.into()));
         }
-        let gained = self.ledger.accounts[site].all.bytes;
+        let gained = self.accumulator.site_gains[site].all.bytes;
         if let Some(earlier) = &self.earlier
-            && (self.pooled || earlier.accounts[site].all.bytes >= gained)
+            && (self.pooled || earlier.site_gains[site].all.bytes >= gained)
             && matches!(earlier.judge(site).verdict, Verdict::Stable | Verdict::Turnover)
         {
-            let level = units::bytes(earlier.accounts[site].all.bytes);
+            let level = units::bytes(earlier.site_gains[site].all.bytes);
             let evidence =
                 format!("filling again; before the restart it levelled off after {level}");
             return Some((Pattern::Refilling, evidence));
         }
         if self.pooled {
-            let before = self.ledger.windows.saturating_sub(self.entries.len());
-            let stopped = self.ledger.accounts[site].last_rise <= before;
+            let before = self.accumulator.windows.saturating_sub(self.entries.len());
+            let stopped = self.accumulator.site_gains[site].last_rise <= before;
             let evidence =
                 "grew before the restart, but not yet since; more windows would decide it";
             return stopped.then(|| (Pattern::Paused, evidence.into()));
@@ -113,8 +113,9 @@ impl<'a> Judge<'a> {
         let (first, last) = (self.entries.first()?, self.entries.last()?);
         let (start, end) = (first.memory?.start, last.memory?.end);
         let elapsed = last.window.end().duration_since(first.window.start).as_secs_f64();
-        let untraced = elapsed - self.ledger.seconds();
-        let expected = gained.min(judgement.net_bytes? as f64) * elapsed / self.ledger.seconds();
+        let untraced = elapsed - self.accumulator.seconds();
+        let expected =
+            gained.min(judgement.net_bytes? as f64) * elapsed / self.accumulator.seconds();
         let held = |usage: Usage| usage.resident_bytes() as f64 + usage.swap_bytes as f64;
         let grown =
             (held(end) - held(start)).max(end.virtual_bytes as f64 - start.virtual_bytes as f64);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Origin;
+use super::SnapshotLocation;
 use super::counts::Keys;
 use super::digest::{Digest, Memory, Rows};
 use crate::analysis::matching::{self, Identity};
@@ -14,7 +14,7 @@ use crate::model::{Module, Process, Restart, ViewKind, Window};
 
 /// One snapshot.
 pub(super) struct Entry {
-    pub origin: Origin,
+    pub location: SnapshotLocation,
     run: u64,
     pub window: Window,
     pub memory: Option<Memory>,
@@ -46,7 +46,7 @@ pub(super) struct Service {
 }
 
 #[derive(Default)]
-pub(super) struct Shelves {
+pub(super) struct ServiceIndex {
     /// By host and name.
     lives: BTreeMap<(String, String), Vec<Life>>,
     numbers: FxHashMap<Identity, usize>,
@@ -86,8 +86,8 @@ impl Service {
     }
 }
 
-impl Shelves {
-    pub fn add(&mut self, origin: Origin, digest: Digest) {
+impl ServiceIndex {
+    pub fn add(&mut self, location: SnapshotLocation, digest: Digest) {
         let mut kinds = ViewKind::ALL.into_iter();
         let views = digest.views().map(|view| {
             let (kind, view) = kinds.next().zip(view)?;
@@ -107,7 +107,8 @@ impl Shelves {
         });
         let Digest { run_id, host, boot_id, window, target, modules, memory, census, .. } = digest;
         let count = census.map(|census| self.keys.pack(census));
-        let entry = Entry { origin, run: xxh3_64(run_id.as_bytes()), window, memory, count, views };
+        let entry =
+            Entry { location, run: xxh3_64(run_id.as_bytes()), window, memory, count, views };
         let process = target.eldest().cloned();
         let lives = self.lives.entry((host, target.name)).or_default();
         let is_its_life = |life: &&mut Life| {
@@ -126,7 +127,7 @@ impl Shelves {
         let mut all = Vec::new();
         for mut lives in std::mem::take(&mut self.lives).into_values() {
             for life in &mut lives {
-                life.entries.sort_by_key(|e| (e.window.start, e.run, e.window.end(), e.origin));
+                life.entries.sort_by_key(|e| (e.window.start, e.run, e.window.end(), e.location));
                 life.entries.dedup_by(|a, b| a.continues(b) && a.window == b.window);
             }
             lives.sort_by_key(Life::start);

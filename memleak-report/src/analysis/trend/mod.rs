@@ -1,12 +1,12 @@
 //! Many snapshots as one: what has kept growing, window after window.
 
+mod accumulator;
 mod chart;
 mod counts;
 mod digest;
 mod footprint;
 mod gains;
 mod judge;
-mod ledger;
 mod lives;
 #[cfg(test)]
 pub mod tests;
@@ -17,13 +17,13 @@ pub use digest::Digest;
 use gains::Sites;
 use jiff::Timestamp;
 use judge::Judge;
-use lives::{Service, Shelves};
+use lives::{Service, ServiceIndex};
 
 use super::matching::{self, Identity};
 use super::{rank, sizes};
 use crate::model::{
-    Comparison, ComparisonDiagnostic as Note, Graft, Kind, Memory, Site, Snapshot, Verdict, View,
-    ViewKind, Window,
+    Comparison, ComparisonDiagnostic as Note, FrameRemapper, Kind, Memory, Site, Snapshot, Verdict,
+    View, ViewKind, Window,
 };
 
 /// Sites that the newest snapshot lacks are looked up in at most this many others.
@@ -31,7 +31,7 @@ const LOOKUPS: usize = 32;
 
 /// Where a snapshot is, so that it can be read again in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Origin {
+pub struct SnapshotLocation {
     pub source: usize,
     pub offset: usize,
 }
@@ -40,7 +40,7 @@ pub struct Origin {
 #[derive(Default)]
 pub struct Trend {
     since: Option<Timestamp>,
-    shelves: Shelves,
+    service_index: ServiceIndex,
 }
 
 impl Trend {
@@ -49,27 +49,30 @@ impl Trend {
         Self { since, ..Self::default() }
     }
 
-    pub fn add(&mut self, origin: Origin, digest: Digest) {
+    pub fn add(&mut self, location: SnapshotLocation, digest: Digest) {
         if self.since.is_none_or(|since| digest.window.end() >= since) {
-            self.shelves.add(origin, digest);
+            self.service_index.add(location, digest);
         }
     }
 
     /// One report for each service. `load` reads a snapshot in full, or says why it cannot.
-    pub fn reports(mut self, mut load: impl FnMut(Origin) -> Option<Snapshot>) -> Vec<Snapshot> {
-        let services = self.shelves.services();
+    pub fn reports(
+        mut self,
+        mut load: impl FnMut(SnapshotLocation) -> Option<Snapshot>,
+    ) -> Vec<Snapshot> {
+        let services = self.service_index.services();
         services.into_iter().filter_map(|service| self.report(service, &mut load)).collect()
     }
 
     fn report(
         &self,
         mut service: Service,
-        load: &mut impl FnMut(Origin) -> Option<Snapshot>,
+        load: &mut impl FnMut(SnapshotLocation) -> Option<Snapshot>,
     ) -> Option<Snapshot> {
         // The report is the newest snapshot, judged anew. One that turns out damaged is dropped.
         let mut report = loop {
             let entries = &mut service.lives.last_mut()?.entries;
-            match entries.last().map(|last| load(last.origin)) {
+            match entries.last().map(|last| load(last.location)) {
                 Some(Some(snapshot)) => break snapshot,
                 Some(None) => drop(entries.pop()),
                 None => drop(service.lives.pop()),
@@ -89,7 +92,7 @@ impl Trend {
             }
         }
         if let Some(census) = &mut report.census {
-            self.shelves.keys.judge(&service, census);
+            self.service_index.keys.judge(&service, census);
         }
         report.add_notes(own_notes.into_iter().map(Note::OfNewest));
         let first = service.lives.last()?.entries.first()?.memory;
@@ -116,9 +119,9 @@ impl Trend {
         kind: ViewKind,
         mut view: View,
         report: &mut Snapshot,
-        load: &mut impl FnMut(Origin) -> Option<Snapshot>,
+        load: &mut impl FnMut(SnapshotLocation) -> Option<Snapshot>,
     ) -> View {
-        let sites = Sites::of(service, kind, &self.shelves.identities, self.since);
+        let sites = Sites::of(service, kind, &self.service_index.identities, self.since);
         let judge = Judge::new(service, &sites);
         let number =
             |site: &Site| sites.numbers.get(&sites.matcher.of(Identity::of(site))).copied();
@@ -132,22 +135,22 @@ impl Trend {
         }
 
         // A leak need not have fired in the newest window. Its stack is in an older snapshot.
-        let mut absent: BTreeMap<(bool, Origin), BTreeMap<usize, _>> = BTreeMap::new();
+        let mut absent: BTreeMap<(bool, SnapshotLocation), BTreeMap<usize, _>> = BTreeMap::new();
         for number in (0..sites.len()).filter(|&number| !listed[number]) {
             view.sites_omitted = view.sites_omitted.saturating_add(1);
-            let Some(origin) = judge.origin_of_gain(number) else { continue };
+            let Some(location) = judge.location_of_gain(number) else { continue };
             let judgement = judge.judge(number, None);
             absent
-                .entry((judgement.verdict == Verdict::Growing, origin))
+                .entry((judgement.verdict == Verdict::Growing, location))
                 .or_default()
                 .insert(number, judgement);
         }
-        for ((_, origin), mut wanted) in absent.into_iter().rev().take(LOOKUPS) {
-            let Some(older) = load(origin) else { continue };
-            let mut graft = Graft::from(&older);
+        for ((_, location), mut wanted) in absent.into_iter().rev().take(LOOKUPS) {
+            let Some(older) = load(location) else { continue };
+            let mut remapper = FrameRemapper::from(&older);
             for site in older.view(kind).iter().flat_map(|view| &view.sites) {
                 if let Some(judgement) = number(site).and_then(|number| wanted.remove(&number)) {
-                    let empty = graft.empty_site(site, &mut report.frames, &mut report.modules);
+                    let empty = remapper.empty_site(site, &mut report.frames, &mut report.modules);
                     view.sites.push(Site { judgement, sizes: site.sizes.clone(), ..empty });
                     view.sites_omitted -= 1;
                 }

@@ -25,9 +25,9 @@ fn trends(snapshots: &[Snapshot], since: Option<Timestamp>) -> Vec<Snapshot> {
     let mut trend = Trend::since(since);
     for (source, snapshot) in snapshots.iter().enumerate() {
         let digest = serde_json::from_slice(&serde_json::to_vec(snapshot).unwrap()).unwrap();
-        trend.add(Origin { source, offset: 0 }, digest);
+        trend.add(SnapshotLocation { source, offset: 0 }, digest);
     }
-    trend.reports(|origin| Some(snapshots[origin.source].clone()))
+    trend.reports(|location| Some(snapshots[location.source].clone()))
 }
 
 pub fn trend(snapshots: &[Snapshot]) -> Snapshot {

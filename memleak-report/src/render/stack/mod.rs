@@ -5,7 +5,7 @@ mod plumbing;
 
 use std::cell::OnceCell;
 
-use plumbing::Role;
+use plumbing::FrameKind;
 
 use crate::model::{Frame, Site, Snapshot};
 use crate::names::short_name;
@@ -24,7 +24,7 @@ pub fn stand_in(site: &Site) -> Option<&'static str> {
 pub struct Stacks<'a> {
     snapshot: &'a Snapshot,
     /// By frame, worked out on first use.
-    roles: Vec<OnceCell<Role>>,
+    kinds: Vec<OnceCell<FrameKind>>,
     functions: Vec<OnceCell<String>>,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Stacks<'a> {
         let frames = snapshot.frames.len();
         Self {
             snapshot,
-            roles: vec![OnceCell::new(); frames],
+            kinds: vec![OnceCell::new(); frames],
             functions: vec![OnceCell::new(); frames],
         }
     }
@@ -99,7 +99,7 @@ impl<'a> Stacks<'a> {
     /// Where a library calls back into the program, its frames are folded into the outermost.
     pub fn telling(&self, site: &Site) -> Vec<usize> {
         let stack = self.without_ends(site);
-        let is_program = |&index: &usize| self.role(index) == Role::Program;
+        let is_program = |&index: &usize| self.kind(index) == FrameKind::Program;
         if !stack.iter().any(is_program) {
             return stack.to_vec();
         }
@@ -108,17 +108,17 @@ impl<'a> Stacks<'a> {
     }
 
     fn without_ends<'s>(&self, site: &'s Site) -> &'s [usize] {
-        let is = |role| move |index: &usize| self.role(*index) == role;
+        let is = |kind| move |index: &usize| self.kind(*index) == kind;
         let stack = &site.stack[..];
-        let entry = stack.iter().position(is(Role::Entry));
+        let entry = stack.iter().position(is(FrameKind::Entry));
         let started = &stack[..entry.unwrap_or(stack.len())];
-        let allocator = stack.iter().copied().take_while(is(Role::Allocator)).count();
-        let Some(first) = started.iter().position(is(Role::Program)) else {
+        let allocator = stack.iter().copied().take_while(is(FrameKind::Allocator)).count();
+        let Some(first) = started.iter().position(is(FrameKind::Program)) else {
             return if allocator < started.len() { &started[allocator..] } else { stack };
         };
         let last = match entry {
             None if site.truncated => stack.len() - 1,
-            _ => started.iter().rposition(is(Role::Program)).unwrap_or(first),
+            _ => started.iter().rposition(is(FrameKind::Program)).unwrap_or(first),
         };
         &stack[first.saturating_sub(1).max(allocator)..=last]
     }
@@ -127,7 +127,7 @@ impl<'a> Stacks<'a> {
     /// caller in its module that has one.
     pub fn own(&self, site: &Site) -> Vec<usize> {
         let stack = self.telling(site);
-        let first = stack.iter().position(|&index| self.role(index) == Role::Program);
+        let first = stack.iter().position(|&index| self.kind(index) == FrameKind::Program);
         let stack = &stack[first.unwrap_or(0)..];
         let frames = stack.iter().map(|&index| self.frame(index));
         let mut near =
@@ -135,10 +135,10 @@ impl<'a> Stacks<'a> {
         stack[near.position(|frame| frame.function.is_some()).unwrap_or(0)..].to_vec()
     }
 
-    fn role(&self, index: usize) -> Role {
-        *self.roles[index].get_or_init(|| {
+    fn kind(&self, index: usize) -> FrameKind {
+        *self.kinds[index].get_or_init(|| {
             let module = self.module(index).unwrap_or_default();
-            Role::of(self.frame(index), self.function(index), &module)
+            FrameKind::of(self.frame(index), self.function(index), &module)
         })
     }
 

@@ -4,7 +4,7 @@ use crate::model::Frame;
 use crate::names::is_runtime_library;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum FrameKind {
     Program,
     /// Part of a standard container or routine, whose caller says more.
     Library,
@@ -106,7 +106,7 @@ const WRAPPERS: &[&str] = &[
 /// Templates and generics are compiled into the program, and are known by their source.
 const LIBRARY_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rust/deps/"];
 
-impl Role {
+impl FrameKind {
     /// `name` is the frame's short name.
     pub fn of(frame: &Frame, name: &str, module: &str) -> Self {
         let path = normalised(name);

@@ -5,7 +5,8 @@ use memleak_process::elf::Choice;
 use rustix::thread::CapabilitySet as Caps;
 
 use super::sheet::Sheet;
-use crate::tracer::{LinkKind, Settings, Tracer, features};
+use crate::bpf::{LinkKind, Settings, features};
+use crate::session::Tracer;
 
 /// Capabilities that tracing can start without, and what is lost then.
 const HELPFUL: [(Caps, &str); 4] = [

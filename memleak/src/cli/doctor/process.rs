@@ -13,7 +13,7 @@ use memleak_process::symbols::{DebugFiles, Detail, PerfMap, perf_map_advice};
 use memleak_report::units;
 
 use super::sheet::Sheet;
-use crate::tracer::features;
+use crate::bpf::features;
 
 /// What was learned of one mapped file.
 struct Module {

@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use memleak_process::procfs::{NotRunning, Process, process};
 
 use super::warn;
+use crate::processes::Selector;
 use crate::session::{self, Wake};
-use crate::target::Selector;
 
 /// The pause between looks grows from the first to the second, since each reads all of `/proc`.
 const QUICKEST: Duration = Duration::from_millis(250);
@@ -26,7 +26,7 @@ pub struct Finder {
 
 /// A PID names one process only. Another is the same service if all of this is the same.
 #[derive(PartialEq)]
-struct Role {
+struct ServiceIdentity {
     program: PathBuf,
     command_line: Vec<u8>,
     cgroups: Vec<u8>,
@@ -34,7 +34,7 @@ struct Role {
 }
 
 struct Likeness {
-    role: Role,
+    identity: ServiceIdentity,
     /// When the youngest of those that ran alongside it started: they are siblings, not successors.
     since: u64,
     with_children: bool,
@@ -47,7 +47,7 @@ fn started(pid: u32) -> Option<u64> {
     process::stat(pid).map(|stat| stat.starttime)
 }
 
-impl Role {
+impl ServiceIdentity {
     fn of(pid: u32) -> Option<Self> {
         let path = |name: &str| format!("/proc/{pid}/{name}");
         let program = fs::read_link(path("exe")).ok()?;
@@ -69,7 +69,7 @@ impl Likeness {
             return Ok(survivors);
         }
         let pids = process::all().into_iter().map(|stat| stat.pid.cast_unsigned());
-        let alike = pids.filter(|&pid| Role::of(pid).as_ref() == Some(&self.role));
+        let alike = pids.filter(|&pid| ServiceIdentity::of(pid).as_ref() == Some(&self.identity));
         let later = alike
             .filter_map(|pid| Process::open(pid).ok())
             .filter(|it| started(it.pid) > Some(self.since));
@@ -139,14 +139,14 @@ impl Finder {
         if let Some(likeness) = &mut self.likeness {
             likeness.known = known;
         } else if matches!(self.selector, Selector::Pids(_)) {
-            let role = Role::of(processes[0].pid);
+            let identity = ServiceIdentity::of(processes[0].pid);
             let alike = process::all()
                 .into_iter()
                 .map(|stat| stat.pid.cast_unsigned())
-                .filter(|&pid| Role::of(pid) == role);
+                .filter(|&pid| ServiceIdentity::of(pid) == identity);
             let since = alike.filter_map(started).max();
-            self.likeness = role.zip(since).map(|(role, since)| Likeness {
-                role,
+            self.likeness = identity.zip(since).map(|(identity, since)| Likeness {
+                identity,
                 since,
                 with_children: processes.len() > 1,
                 known,

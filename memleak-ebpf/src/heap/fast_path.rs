@@ -1,0 +1,137 @@
+//! The short way for calls that sampling passes over.
+//!
+//! They are nearly all calls, and are only counted. Where returns are mitigated each helper costs
+//! tens of nanoseconds, so this way reads arrays, which the kernel inlines, and seldom a hash map.
+
+use core::sync::atomic::AtomicU64;
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use memleak_common::accounting::BlockKey;
+use memleak_common::control::{Sampling, Watch, Weight};
+use memleak_common::cookie::Role;
+use memleak_common::process::AddressSpaceId;
+
+use super::Trap;
+use super::allocate::requested_size;
+use super::free::{count_unknown_free, request_class};
+use crate::counters::{count, count_class};
+use crate::maps::{BLOCKS, config};
+use crate::memory::{load, replace_if};
+use crate::records;
+use crate::sampling::count_request;
+use crate::thread::Thread;
+
+const LANE_COUNT: u32 = 1024;
+
+/// What the short way needs to know of a thread. It is that thread's until it exits or execs; another
+/// whose id falls on the same lane goes the long way meanwhile.
+#[repr(C, align(64))]
+pub struct Lane {
+    /// The host's thread id, or 0.
+    owner: AtomicU64,
+    /// Stands in for [`Thread::last_freed`] while the lane is open.
+    last_freed: u64,
+    /// The thread's, while it has no call pending and its process has all of its probes.
+    open: AddressSpaceId,
+}
+
+const CLOSED: AddressSpaceId = AddressSpaceId::KERNEL;
+
+#[map]
+static LANES: Array<Lane> = Array::with_max_entries(LANE_COUNT, 0);
+
+impl Lane {
+    #[inline(always)]
+    fn at<'a>(host_tid: u32) -> Option<&'a mut Self> {
+        // SAFETY: an array's values live as long as the program, and are plain integers. A lane is
+        // taken atomically, and from then on only its owner writes it.
+        LANES.get_ptr_mut(host_tid % LANE_COUNT).map(|lane| unsafe { &mut *lane })
+    }
+
+    #[inline(always)]
+    pub fn of<'a>(host_tid: u32) -> Option<&'a mut Self> {
+        Self::at(host_tid).filter(|lane| load(&lane.owner) == u64::from(host_tid))
+    }
+
+    /// After a hit that went the long way, lets the thread's next ones go the short way.
+    #[inline(always)]
+    pub fn open(host_tid: u32, space_id: AddressSpaceId, thread: &Thread) {
+        if let Some(lane) = Self::at(host_tid)
+            && (load(&lane.owner) == u64::from(host_tid)
+                || load(&lane.owner) == 0 && replace_if(&lane.owner, 0, host_tid.into()))
+        {
+            (lane.open, lane.last_freed) = (space_id, thread.last_freed);
+        }
+    }
+
+    /// Before a hit goes the long way, which may begin a call.
+    #[inline(always)]
+    pub fn close(host_tid: u32, thread: &mut Thread) {
+        if let Some(lane) = Self::of(host_tid).filter(|lane| lane.open != CLOSED) {
+            (lane.open, thread.last_freed) = (CLOSED, lane.last_freed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn give_up(host_tid: u32) {
+        if let Some(lane) = Self::of(host_tid) {
+            lane.open = CLOSED;
+            replace_if(&lane.owner, host_tid.into(), 0);
+        }
+    }
+
+    /// Deals with the hit if nothing is to be recorded or released, and says whether it did.
+    #[inline(always)]
+    pub fn passes_over(&mut self, trap: &Trap) -> bool {
+        let Trap { cookie, control, .. } = *trap;
+        if self.open == CLOSED
+            || control.watch != Watch::All
+            || control.sampling == Sampling::EveryCall
+        {
+            return false;
+        }
+        let passed = if trap.ends_call() {
+            !cookie.may_switch()
+        } else if cookie.is(Role::Allocate) {
+            self.passes_over_allocation(trap)
+        } else {
+            cookie.is(Role::Free) && self.passes_over_free(trap)
+        };
+        if passed {
+            count(|c| &mut c.fast_path_hits);
+        }
+        passed
+    }
+
+    #[inline(always)]
+    fn passes_over_allocation(&mut self, trap: &Trap) -> bool {
+        // The region views must hear of every return address that a return probe may replace.
+        if !trap.cookie.leaf() || trap.cookie.pointer().is_some() || config!(regions) != 0 {
+            return false;
+        }
+        let size = requested_size(trap);
+        if Weight::of(trap.control.sampling, size).samples(trap.random) {
+            return false;
+        }
+        self.last_freed = 0;
+        count_request(size);
+        count_class(request_class(trap.cookie, size), |c| &mut c.unrecorded);
+        true
+    }
+
+    #[inline(always)]
+    fn passes_over_free(&mut self, trap: &Trap) -> bool {
+        let key = BlockKey::new(self.open, trap.pointer());
+        if key.address == 0 {
+            return true;
+        }
+        if records::contains(&BLOCKS, &key) {
+            return false;
+        }
+        if core::mem::replace(&mut self.last_freed, key.address) != key.address {
+            count_unknown_free(trap, &key);
+        }
+        true
+    }
+}

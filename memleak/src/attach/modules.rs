@@ -1,0 +1,247 @@
+//! The files that traced processes have mapped: each is read once, and its unwind table uploaded.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use memleak_common::cookie::Role;
+use memleak_common::process::ListKey;
+use memleak_common::stack::ModuleId;
+use memleak_common::unwind::{PAGE_ROWS, RowPage};
+use memleak_process::elf::{Binary, Choice, Discovery};
+use memleak_process::procfs::Access;
+use memleak_process::procfs::code::{self, Code, FileIdentity, Origin};
+use memleak_process::symbols::{DebugFiles, Source, Symbols};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::FromZeros;
+
+use super::slots::Slots;
+use crate::bpf::Kernel;
+use crate::bpf::features::{self, Hazard};
+
+pub struct MappedFile {
+    /// As the process that first mapped it sees it.
+    pub path: PathBuf,
+    pub binary: Binary,
+    /// Shared by all copies of one build.
+    pub module: ModuleId,
+    pub rows: u32,
+    pub discovery: Discovery,
+}
+
+pub struct Modules {
+    kernel: Arc<Kernel>,
+    symbols: Arc<Symbols>,
+    /// `None` if the heap is not traced.
+    choice: Option<Choice>,
+    object: Option<PathBuf>,
+    /// `None` for a file that is not ELF, as some JITs map.
+    files: FxHashMap<FileIdentity, Option<Arc<MappedFile>>>,
+    /// The ids in use, and the length of each one's unwind table.
+    ids: FxHashMap<ModuleId, u32>,
+    last_id: u16,
+    slots: Slots,
+    pub notes: BTreeSet<String>,
+}
+
+impl Modules {
+    pub fn new(
+        kernel: Arc<Kernel>,
+        symbols: Arc<Symbols>,
+        choice: Option<Choice>,
+        object: Option<PathBuf>,
+    ) -> Self {
+        let (files, ids, slots) = Default::default();
+        let hazard = choice.as_ref().and_then(|_| features::return_probe_hazard());
+        let notes = BTreeSet::from_iter(hazard.map(|Hazard { harm, fixed_in }| {
+            format!(
+                "On this kernel a return probe can {harm}, so functions are probed at their exits, \
+                 which costs more; {fixed_in} have the fix."
+            )
+        }));
+        Self { kernel, symbols, choice, object, files, ids, last_id: 0, slots, notes }
+    }
+
+    pub fn count(&self) -> usize {
+        self.ids.len().max(self.files.len())
+    }
+
+    /// The ELF file behind some code of the process that `tid` belongs to, if there is one.
+    pub fn file(
+        &mut self,
+        code: &Code,
+        tid: NonZeroU32,
+        access: &Access,
+    ) -> Option<Arc<MappedFile>> {
+        let (path, found) = match &code.origin {
+            Origin::Anonymous => return None,
+            Origin::Vdso => (Path::new("[vdso]"), None),
+            Origin::File { path, .. } => {
+                match code.find_file(tid) {
+                    Ok(found) => (path.as_path(), Some(found)),
+                    Err(error) => {
+                        if error.kind() == std::io::ErrorKind::PermissionDenied {
+                            let path = path.display();
+                            self.note(format!("{path} cannot be opened without CAP_CHECKPOINT_RESTORE; run as root."));
+                        }
+                        return None;
+                    }
+                }
+            }
+        };
+        let identity = found.as_ref().map_or_else(FileIdentity::default, |found| found.identity);
+        if let Some(known) = self.files.get(&identity) {
+            return known.clone();
+        }
+        let opened = found.map_or_else(code::vdso, |found| found.open()).map_err(Into::into);
+        let file = opened.and_then(|file| self.read(file, path, identity, access));
+        let file = file.map(Arc::new).inspect_err(|error| self.note_unreadable(path, error)).ok();
+        self.files.insert(identity, file.clone());
+        file
+    }
+
+    /// A module for one process's anonymous code.
+    pub fn jit(&mut self, access: &Access) -> Result<ModuleId> {
+        let id = self.new_id()?;
+        self.symbols.add_module(id, Source::Jit { access: access.clone() });
+        Ok(id)
+    }
+
+    /// Lets go of the files and modules that no process maps and no stack passes through.
+    pub fn retain(&mut self, used: &FxHashSet<ModuleId>) {
+        self.files.retain(|_, file| file.as_ref().is_some_and(|file| used.contains(&file.module)));
+        for (id, rows) in self.ids.extract_if(|id, _| !used.contains(id)) {
+            self.symbols.forget_module(id);
+            for index in 0..rows.div_ceil(PAGE_ROWS as u32) {
+                let _ = self.kernel.rows.remove(&ListKey { list: id.0.into(), index });
+            }
+        }
+    }
+
+    fn read(
+        &mut self,
+        file: File,
+        path: &Path,
+        identity: FileIdentity,
+        access: &Access,
+    ) -> Result<MappedFile> {
+        let binary = Binary::open(file)?;
+        let same_build = |other: &&Arc<MappedFile>| {
+            binary.build_id().is_some() && other.binary.build_id() == binary.build_id()
+        };
+        let (module, rows) = match self.files.values().flatten().find(same_build) {
+            Some(twin) => (twin.module, twin.rows),
+            None => self.register(&binary, path, access)?,
+        };
+        let debug_file =
+            || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
+        let mut discovery =
+            match self.choice.as_ref().map(|choice| binary.probes(choice, debug_file)) {
+                Some(Ok(discovery)) => discovery,
+                Some(Err(error)) => Discovery {
+                    notes: vec![format!("its allocators, if any, are not traced: {error:#}")],
+                    ..Default::default()
+                },
+                None => Discovery::default(),
+            };
+        if self.object.as_ref().is_some_and(|object| !is_object(object, path, identity)) {
+            discovery
+                .probes
+                .retain(|probe| matches!(probe.cookie.role, Role::Loader | Role::Throw));
+            (discovery.allocators, discovery.notes, discovery.unseen) = Default::default();
+        }
+        for note in &discovery.notes {
+            self.note(format!("{}: {}.", path.display(), note.trim_end_matches('.')));
+        }
+        for unseen in &discovery.unseen {
+            self.note(format!("{}: {unseen}; {}.", path.display(), unseen.fix()));
+        }
+        self.slots.assign(&mut discovery.probes);
+        log::debug!(
+            "{}: {rows} unwind rows, {} probe sites",
+            path.display(),
+            discovery.probes.len()
+        );
+        Ok(MappedFile { path: path.into(), binary, module, rows, discovery })
+    }
+
+    fn register(
+        &mut self,
+        binary: &Binary,
+        path: &Path,
+        access: &Access,
+    ) -> Result<(ModuleId, u32)> {
+        let id = self.new_id()?;
+        let (file, build_id) = (binary.file().clone(), binary.build_id().map(<[u8]>::to_vec));
+        self.symbols.add_module(
+            id,
+            Source::File { file, path: path.into(), build_id, access: access.clone() },
+        );
+        let rows = self.upload_rows(id, binary).unwrap_or_else(|error| {
+            self.note(format!(
+                "{} has no usable unwind table, so stacks through it may be cut short: {error:#}.",
+                path.display()
+            ));
+            0
+        });
+        Ok((id, rows))
+    }
+
+    fn upload_rows(&mut self, id: ModuleId, binary: &Binary) -> Result<u32> {
+        let rows = binary.unwind_rows()?;
+        self.ids.insert(id, rows.len() as u32);
+        let mut page = RowPage::new_zeroed();
+        for (index, rows) in (0..).zip(rows.chunks(PAGE_ROWS)) {
+            page[..rows.len()].copy_from_slice(rows);
+            self.kernel
+                .rows
+                .insert(&ListKey { list: id.0.into(), index }, &page)
+                .context("the kernel's table is full")?;
+        }
+        Ok(rows.len() as u32)
+    }
+
+    fn new_id(&mut self) -> Result<ModuleId> {
+        let ids = (self.last_id + 1..ModuleId::UNKNOWN.0).chain(1..=self.last_id);
+        let id = ids
+            .map(ModuleId)
+            .find(|id| !self.ids.contains_key(id))
+            .context("too many files are mapped")?;
+        self.last_id = id.0;
+        self.ids.insert(id, 0);
+        Ok(id)
+    }
+
+    fn note_unreadable(&mut self, path: &Path, error: &anyhow::Error) {
+        if !code::is_shared_memory(path) {
+            self.note(format!(
+                "The code in {} has no names or unwind table: {error:#}.",
+                path.display()
+            ));
+        }
+    }
+
+    fn note(&mut self, note: String) {
+        /// A process can map any number of broken files.
+        const MOST: usize = 20;
+        if self.notes.len() < MOST {
+            self.notes.insert(note);
+        }
+    }
+}
+
+/// `--obj` takes a path, a file name, or as in bcc a library's short name: "c" for libc.so.6.
+fn is_object(object: &Path, path: &Path, identity: FileIdentity) -> bool {
+    let (wanted, name) =
+        (object.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
+    let stems = [wanted.to_string(), format!("lib{wanted}")];
+    let is_stem = |stem: &String| {
+        name.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
+    };
+    object == path
+        || stems.iter().any(is_stem)
+        || object.metadata().is_ok_and(|file| FileIdentity::of(&file) == identity)
+}

@@ -1,0 +1,188 @@
+//! The heap probes of every traced process, which can be taken out and put back slot by slot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use memleak_common::cookie::Role;
+use memleak_common::process::AddressSpaceId;
+use memleak_process::elf::Probe;
+
+use super::modules::MappedFile;
+use super::slots;
+use super::uprobes::{Anchor, Linker};
+use crate::bpf::removal::{close, close_later};
+use crate::bpf::{Kernel, LinkKind, Links};
+
+pub struct Probes {
+    /// The best kind of link; a process whose main thread has gone can only have perf events.
+    pub kind: LinkKind,
+    pub linker: Linker,
+    processes: BTreeMap<AddressSpaceId, Attached>,
+    closed: BTreeSet<u8>,
+}
+
+struct Attached {
+    pid: u32,
+    anchor: Anchor,
+    files: Vec<Arc<MappedFile>>,
+    groups: Vec<Group>,
+    /// Why probes could not be put back, until that has been reported.
+    failure: Option<anyhow::Error>,
+}
+
+/// Probes in one file that were linked together, and so can only be closed together.
+struct Group {
+    file: Arc<MappedFile>,
+    slots: BTreeSet<u8>,
+    links: Links,
+}
+
+impl Probes {
+    pub fn new(kernel: Arc<Kernel>, kind: LinkKind) -> Self {
+        Self {
+            kind,
+            linker: Linker::new(kernel),
+            processes: BTreeMap::new(),
+            closed: BTreeSet::new(),
+        }
+    }
+
+    /// Makes the probes of a process those of `files`, attached by its thread `tid`.
+    pub fn set(
+        &mut self,
+        space_id: AddressSpaceId,
+        pid: u32,
+        tid: NonZeroU32,
+        files: Vec<Arc<MappedFile>>,
+    ) -> Result<()> {
+        let anchor =
+            Anchor { tid, kind: if tid.get() == pid { self.kind } else { LinkKind::Perf } };
+        let process = self.processes.entry(space_id).or_insert(Attached {
+            pid,
+            anchor,
+            files: Vec::new(),
+            groups: Vec::new(),
+            failure: None,
+        });
+        let moved = std::mem::replace(&mut process.anchor, anchor) != anchor;
+        let mapped = |group: &Group| files.iter().any(|file| Arc::ptr_eq(file, &group.file));
+        let obsolete = process.take_links(|group| moved || !mapped(group));
+        process.files = files;
+        let result = process.link_missing(&mut self.linker, &self.closed);
+        close_later(obsolete);
+        result
+    }
+
+    pub fn remove(&mut self, space_id: AddressSpaceId) {
+        if let Some(mut process) = self.processes.remove(&space_id) {
+            close_later(process.take_links(|_| true));
+        }
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.values().map(|process| process.pid)
+    }
+
+    /// Takes the probes of exactly these slots out of every process, and puts all others in. See
+    /// [`Self::take_failure`] for a process that cannot be probed again.
+    #[must_use = "the probes stay until these links are closed"]
+    pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) -> Links {
+        self.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
+        let mut obsolete = Links::new();
+        for process in self.processes.values_mut() {
+            obsolete.extend(process.take_links(|group| !group.slots.is_disjoint(&self.closed)));
+            if let Err(error) = process.link_missing(&mut self.linker, &self.closed) {
+                log::debug!("{error:#}");
+                process.failure = Some(error.context("its probes were not put back"));
+            }
+        }
+        obsolete
+    }
+
+    /// The processes whose probes could not all be put back. One may only have been ending.
+    pub fn failed(&self) -> Vec<AddressSpaceId> {
+        let failed = self.processes.iter().filter(|(_, process)| process.failure.is_some());
+        failed.map(|(&space_id, _)| space_id).collect()
+    }
+
+    pub fn take_failure(&mut self, space_id: AddressSpaceId) -> Option<anyhow::Error> {
+        self.processes.get_mut(&space_id)?.failure.take()
+    }
+
+    /// A forked child inherits its parent's breakpoints, and under a multi link goes on trapping
+    /// until some link on the same offsets is closed. This opens one, on memleak itself, to close.
+    pub fn clear_children(&mut self) -> Result<()> {
+        let tid = memleak_process::procfs::process::own_pid();
+        let mut done: Vec<&Arc<MappedFile>> = Vec::new();
+        let mut links = Links::new();
+        for process in
+            self.processes.values().filter(|process| process.anchor.kind != LinkKind::Perf)
+        {
+            for file in &process.files {
+                if !done.iter().any(|other| Arc::ptr_eq(file, other)) {
+                    done.push(file);
+                    let open = process
+                        .wanted(file)
+                        .filter(|probe| !self.closed.contains(&probe.cookie.slot));
+                    let anchor = Anchor { tid, ..process.anchor };
+                    links.extend(self.linker.link(
+                        file.binary.file(),
+                        anchor,
+                        &open.collect::<Vec<_>>(),
+                    )?);
+                }
+            }
+        }
+        close_later(links);
+        Ok(())
+    }
+
+    pub fn detach_all(&mut self) {
+        let processes = std::mem::take(&mut self.processes);
+        close(
+            processes.into_values().flat_map(|mut process| process.take_links(|_| true)).collect(),
+        );
+    }
+}
+
+impl Attached {
+    fn take_links(&mut self, obsolete: impl Fn(&Group) -> bool) -> Links {
+        self.groups.extract_if(.., |group| obsolete(group)).flat_map(|group| group.links).collect()
+    }
+
+    /// A throw matters only where some call ends at an exit site, which the throw would skip.
+    fn wanted<'a>(&self, file: &'a MappedFile) -> impl Iterator<Item = &'a Probe> + use<'a> {
+        let mut all = self.files.iter().flat_map(|file| &file.discovery.probes);
+        let has_exits = all.any(|probe| probe.cookie.role == Role::Exit);
+        file.discovery
+            .probes
+            .iter()
+            .filter(move |probe| has_exits || probe.cookie.role != Role::Throw)
+    }
+
+    /// Frees are linked before allocations, and apart from them, since they are closed later.
+    fn link_missing(&mut self, linker: &mut Linker, closed: &BTreeSet<u8>) -> Result<()> {
+        let stage =
+            |slot: u8| u8::from(slot != slots::LOADER) + u8::from(slot > *slots::FREEING.end());
+        for (now, file) in (0..3).flat_map(|now| self.files.iter().map(move |file| (now, file))) {
+            let linked = |slot| {
+                self.groups
+                    .iter()
+                    .any(|group| Arc::ptr_eq(&group.file, file) && group.slots.contains(&slot))
+            };
+            let missing = |slot| stage(slot) == now && !closed.contains(&slot) && !linked(slot);
+            let probes: Vec<_> =
+                self.wanted(file).filter(|probe| missing(probe.cookie.slot)).collect();
+            if !probes.is_empty() {
+                let links = linker.link(file.binary.file(), self.anchor, &probes);
+                let links =
+                    links.with_context(|| format!("cannot probe {}", file.path.display()))?;
+                let slots = probes.iter().map(|probe| probe.cookie.slot).collect();
+                self.groups.push(Group { file: file.clone(), slots, links });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Loading the heap program for each kind of link, and attaching it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use memleak_common::cookie::{Cookie, Role};
+use memleak_process::elf::Probe;
+
+use crate::bpf::features::with_sudo;
+use crate::bpf::sys::{self, LinkKind, Placement, Purpose};
+use crate::bpf::{Kernel, Links, Relocated, removal};
+
+/// The thread that probes are attached by. They then fire in all threads of its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Anchor {
+    pub tid: NonZeroU32,
+    pub kind: LinkKind,
+}
+
+pub struct Linker {
+    kernel: Arc<Kernel>,
+    programs: HashMap<LinkKind, OwnedFd>,
+}
+
+impl Linker {
+    pub fn new(kernel: Arc<Kernel>) -> Self {
+        Self { kernel, programs: HashMap::new() }
+    }
+
+    /// All of `probes`, or none.
+    pub fn link(&mut self, file: &File, anchor: Anchor, probes: &[&Probe]) -> Result<Links> {
+        let mut links = Links::new();
+        if let Err(error) = self.link_into(&mut links, file, anchor, probes) {
+            removal::close_later(links);
+            return Err(error);
+        }
+        Ok(links)
+    }
+
+    /// The ends of calls are probed before their starts, so that none begins without its end in sight.
+    fn link_into(
+        &mut self,
+        links: &mut Links,
+        file: &File,
+        anchor: Anchor,
+        probes: &[&Probe],
+    ) -> Result<()> {
+        // The held descriptor names the mapped file, whatever has become of its path.
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        for Batch { kind, on_return, sites } in batches(anchor.kind, probes) {
+            let at = Placement { path: &path, pid: anchor.tid, on_return };
+            let program = self.program(kind)?;
+            if kind == LinkKind::Perf {
+                for site in sites {
+                    links.push(sys::link_one(program, at, site).map_err(explain)?);
+                }
+            } else {
+                links.push(sys::link_many(program, kind, at, &sites).map_err(explain)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn program(&mut self, kind: LinkKind) -> Result<BorrowedFd<'_>> {
+        let program: &OwnedFd = match self.programs.entry(kind) {
+            Entry::Occupied(loaded) => loaded.into_mut(),
+            Entry::Vacant(slot) => slot.insert(load(&self.kernel, kind)?),
+        };
+        Ok(program.as_fd())
+    }
+}
+
+/// Probe sites, each a file offset and a cookie, that are attached in one way.
+#[derive(Debug, PartialEq, Eq)]
+struct Batch {
+    kind: LinkKind,
+    on_return: bool,
+    sites: Vec<(u64, u64)>,
+}
+
+/// Only sites that can bear a return probe go into a session. In a process that it is not meant
+/// for, a forked child or another tracer's target, a session skips its program and takes that for
+/// a wish to see the return.
+fn batches(kind: LinkKind, probes: &[&Probe]) -> Vec<Batch> {
+    let sites = |return_probe: bool, role: Option<Role>| {
+        let chosen = probes.iter().filter(|probe| probe.cookie.return_probe == return_probe);
+        let word =
+            |cookie: Cookie| Cookie { role: role.unwrap_or(cookie.role), ..cookie }.to_word();
+        chosen.map(|probe| (probe.offset, word(probe.cookie))).collect::<Vec<_>>()
+    };
+    let (plain, returning) = (sites(false, None), sites(true, None));
+    let batches = match kind {
+        LinkKind::Session => [(LinkKind::Multi, false, plain), (kind, false, returning)],
+        _ => [
+            (kind, true, sites(true, Some(Role::Exit))),
+            (kind, false, [plain, returning].concat()),
+        ],
+    };
+    let batches = batches.into_iter().filter(|(.., sites)| !sites.is_empty());
+    batches.map(|(kind, on_return, sites)| Batch { kind, on_return, sites }).collect()
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.raw_os_error() {
+        Some(libc::EACCES) => {
+            anyhow!("perf-event uprobes need root (it lacks CAP_SYS_ADMIN); run: {}", with_sudo())
+        }
+        // The kernel shares a probe among its users, who must agree on its reference counter.
+        Some(libc::EINVAL) => anyhow!(
+            "another tracer, such as bcc's memleak, has a probe of another kind on the same \
+             instruction, in this or any other process; stop it and try again"
+        ),
+        _ => error.into(),
+    }
+}
+
+fn load(kernel: &Kernel, kind: LinkKind) -> Result<OwnedFd> {
+    let name = if kind == LinkKind::Session { "heap_session" } else { "heap" };
+    Relocated::new(kernel)?.load(name, Purpose::Uprobe(kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kind_of_link_can_put_a_return_probe_where_none_may_be() {
+        let probe = |offset, return_probe| Probe {
+            offset,
+            cookie: Cookie { return_probe, ..Cookie::new(Role::Allocate) },
+            function: String::new(),
+        };
+        let (malloc, throwing_new) = (probe(1, true), probe(2, false));
+        for kind in [LinkKind::Perf, LinkKind::Multi, LinkKind::Session] {
+            let batches = batches(kind, &[&malloc, &throwing_new]);
+            let offsets = |wanted: fn(&&Batch) -> bool| {
+                let sites = batches.iter().filter(wanted).flat_map(|batch| &batch.sites);
+                sites.map(|site| site.0).collect::<Vec<_>>()
+            };
+            assert_eq!(offsets(|batch| batch.on_return || batch.kind == LinkKind::Session), [1]);
+            assert_eq!(offsets(|batch| !batch.on_return), [2, 1]);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Turns the kernel's counters into spans of known cost, and into the choices that depend on them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use memleak_common::control::Sampling;
+use memleak_common::counters::Counters;
+use memleak_process::sync::lock;
+use memleak_report::analysis::estimate::ratio;
+
+use super::clocks::Clocks;
+use super::costs::{Calibration, Costs};
+use super::landmark::Landmark;
+use super::span::Span;
+use crate::bpf::LinkKind;
+use crate::session::Tracer;
+
+/// Keeps the account of what the probes have cost.
+pub struct CostModel {
+    pub calibration: Calibration,
+    clocks: Clocks,
+    /// A call that is not recorded is spared its return probe too.
+    declines_returns: bool,
+    pub last: Look,
+    /// The landmark while it counts, and its passes at the last look.
+    counting: Option<(Arc<Landmark>, u64)>,
+    total: Span,
+    /// The part of `total` that has not been taken as a span.
+    untaken: Span,
+}
+
+impl CostModel {
+    pub fn start(tracer: &Tracer) -> Result<Self> {
+        let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
+        let mut clocks = Clocks::default();
+        let last = Look::take(tracer, &mut clocks)?;
+        let declines_returns = lock(&tracer.probes).kind == LinkKind::Session;
+        Ok(Self {
+            calibration,
+            clocks,
+            declines_returns,
+            last,
+            counting: None,
+            total: Span::default(),
+            untaken: Span::default(),
+        })
+    }
+
+    fn advance(&mut self, tracer: &Tracer) -> Result<()> {
+        let look = Look::take(tracer, &mut self.clocks)?;
+        let mut span = look.since(&self.last, self.calibration.costs, self.declines_returns);
+        if let Some((landmark, seen)) = &mut self.counting {
+            let before = std::mem::replace(seen, landmark.passes());
+            span.passes = seen.saturating_sub(before) as f64;
+            span.cost += span.passes * landmark.price;
+        }
+        self.total += span;
+        self.untaken += span;
+        self.last = look;
+        Ok(())
+    }
+
+    /// What has happened since the last call.
+    pub fn take_span(&mut self, tracer: &Tracer) -> Result<Span> {
+        self.advance(tracer)?;
+        Ok(std::mem::take(&mut self.untaken))
+    }
+
+    /// From now on spans include the passes of `landmark`, which the caller starts.
+    pub fn count(&mut self, landmark: Arc<Landmark>) {
+        let seen = landmark.passes();
+        self.counting = Some((landmark, seen));
+    }
+
+    /// Passes since the last look are not charged.
+    pub fn stop_counting(&mut self) {
+        if let Some((landmark, _)) = self.counting.take() {
+            landmark.switch(false);
+        }
+    }
+
+    /// Adds CPU time that memleak spent on moving probes.
+    pub fn charge(&mut self, cpu: f64) {
+        self.total += Span { cpu, cost: cpu, ..Span::default() };
+    }
+
+    /// The cost so far, as a share of what the budget is a share of.
+    pub fn overhead(&mut self, tracer: &Tracer) -> Result<f64> {
+        self.advance(tracer)?;
+        Ok(ratio(self.total.cost, self.total.seconds * self.total.cores()))
+    }
+
+    /// What the overhead would have been with this many allocations recorded, and their frees.
+    pub fn overhead_of(&self, allocations: f64) -> f64 {
+        let (costs, counters) = (self.calibration.costs, &self.last.counters);
+        let walk = ratio(counters.walk_nanos as f64, counters.timed_walks as f64) / 1e9;
+        let pair = 2.0 * costs.hit + costs.on_return + walk;
+        ratio(allocations * pair, self.total.seconds * self.total.cores())
+    }
+}
+
+/// The counters at one instant.
+#[derive(Clone)]
+pub struct Look {
+    at: Instant,
+    /// The target's CPU time, in seconds.
+    cpu: f64,
+    pub counters: Counters,
+}
+
+impl Look {
+    fn take(tracer: &Tracer, clocks: &mut Clocks) -> Result<Self> {
+        let cpu = clocks.read(&tracer.probes);
+        Ok(Self { at: Instant::now(), cpu, counters: tracer.kernel.counters()? })
+    }
+
+    fn since(&self, earlier: &Self, costs: Costs, declines_returns: bool) -> Span {
+        let (now, then) = (&self.counters, &earlier.counters);
+        let rise = |field: fn(&Counters) -> u64| field(now).saturating_sub(field(then)) as f64;
+        let (allocations, frees) = (rise(|c| c.allocate_hits), rise(|c| c.free_hits));
+        // The region views walk stacks too, and removing heap probes would not spare those.
+        let walks = rise(|c| c.walks).min(allocations);
+        let walk_cost = walks * ratio(now.walk_nanos as f64, now.timed_walks as f64) / 1e9;
+        let returns = rise(|c| c.return_hits);
+        let avoidable_returns = if declines_returns { returns.min(walks) } else { 0.0 };
+        Span {
+            seconds: (self.at - earlier.at).as_secs_f64(),
+            cpu: (self.cpu - earlier.cpu).max(0.0),
+            allocations,
+            frees,
+            walks,
+            passes: 0.0,
+            cost: (allocations + frees) * costs.hit
+                - rise(|c| c.fast_path_hits) * costs.short_saving()
+                + rise(|c| c.stepped_hits) * costs.step
+                + returns * costs.on_return
+                + walk_cost,
+            walk_cost: walk_cost + avoidable_returns * costs.on_return,
+        }
+    }
+
+    /// The probe slots that have been hit more than `per_second` times a second since `earlier`.
+    pub fn slots_busier_than(&self, per_second: f64, earlier: &Self) -> impl Iterator<Item = u8> {
+        let most = (per_second * (self.at - earlier.at).as_secs_f64()).max(2.0);
+        let hits = std::iter::zip(self.counters.slot_hits, earlier.counters.slot_hits);
+        (0..=u8::MAX)
+            .zip(hits)
+            .filter(move |(_, (now, then))| now.saturating_sub(*then) as f64 > most)
+            .map(|(slot, _)| slot)
+    }
+}
+
+/// The sizes that the target has lately asked for, by power of two.
+pub struct Requests([f64; 64]);
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self([0.0; 64])
+    }
+}
+
+impl Requests {
+    pub fn add(&mut self, now: &[u64; 64], then: &[u64; 64]) {
+        if now != then {
+            for (recent, (now, then)) in self.0.iter_mut().zip(now.iter().zip(then)) {
+                *recent = 0.95 * *recent + now.saturating_sub(*then) as f64;
+            }
+        }
+    }
+
+    /// The sampling by bytes that records about `share` of them.
+    pub fn sampling_for(&self, share: f64) -> Sampling {
+        if share >= 1.0 {
+            return Sampling::EveryCall;
+        }
+        let drawn = |period: f64| -> f64 {
+            (0..)
+                .zip(self.0)
+                .map(|(bit, count)| count * (1.5 * 2f64.powi(bit) / period).min(1.0))
+                .sum()
+        };
+        let (mut low, mut high) = (1.0, f64::from(u32::MAX));
+        while high > 1.05 * low {
+            let middle = f64::sqrt(low * high);
+            *if drawn(middle) > share * drawn(1.0) { &mut low } else { &mut high } = middle;
+        }
+        Sampling::Bytes(high as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sampling_period_follows_the_sizes_in_use() {
+        let mut sizes = [0; 64];
+        (sizes[5], sizes[20]) = (900, 100);
+        let mut requests = Requests::default();
+        requests.add(&sizes, &[0; 64]);
+        // All of the large ones, and one in nine of those of about 48 bytes.
+        assert!(matches!(requests.sampling_for(0.2), Sampling::Bytes(420..=460)));
+        assert_eq!(requests.sampling_for(1.0), Sampling::EveryCall);
+    }
+}

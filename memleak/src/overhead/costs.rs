@@ -1,0 +1,118 @@
+//! What a probe hit costs on this machine, measured on functions of memleak's own.
+//!
+//! It varies tenfold with the processor, its mitigations and the hypervisor, so no table would do.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use memleak_process::procfs::process::own_pid;
+
+use super::landmark::Landmark;
+use crate::bpf::sys::{self, LinkKind, Placement};
+use crate::bpf::{Links, features, removal};
+use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
+
+/// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
+/// map lookups, which in a real target miss the cache.
+const PROGRAM: f64 = 0.3;
+/// The same at a hit that sampling passes over by the short way.
+const SHORT_WAY: f64 = 0.1;
+
+/// In seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    pub hit: f64,
+    /// What is added if the kernel has to single-step the probed instruction.
+    pub step: f64,
+    /// A return probe's hit, with arming it.
+    pub on_return: f64,
+}
+
+impl Costs {
+    /// How much less a hit costs if it goes the short way.
+    pub fn short_saving(self) -> f64 {
+        self.hit * (PROGRAM - SHORT_WAY) / (1.0 + PROGRAM)
+    }
+}
+
+/// Keeps a probe on memleak itself, since costs move with the load on the host.
+pub struct Calibration {
+    pub costs: Costs,
+    refreshed: Instant,
+    links: Links,
+}
+
+impl Calibration {
+    pub fn start() -> Result<Self> {
+        let kind =
+            if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
+        let program = features::idle_program(kind)?;
+        let pid = own_pid();
+        let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
+            let at = Placement { path: c"/proc/self/exe", pid, on_return };
+            let site = (file_offset(function as usize as u64)?, 0);
+            Ok(match kind {
+                LinkKind::Perf => sys::link_one(program.as_fd(), at, site)?,
+                _ => sys::link_many(program.as_fd(), kind, at, &[site])?,
+            })
+        };
+        let links = vec![probe(emulated, false)?, probe(stepped, false)?, probe(returning, true)?];
+        let trap = seconds_per_call(emulated);
+        let costs = Costs {
+            hit: trap * (1.0 + PROGRAM),
+            step: (seconds_per_call(stepped) - trap).max(0.0),
+            on_return: (seconds_per_call(returning) - trap).max(0.0) + trap * PROGRAM,
+        };
+        Ok(Self { costs, refreshed: Instant::now(), links })
+    }
+
+    /// Moves the costs part of the way to what a trap costs now, unless that was done just now.
+    pub fn refresh(&mut self) {
+        if self.refreshed.elapsed() < Duration::from_millis(500) {
+            return;
+        }
+        self.refreshed = Instant::now();
+        let Costs { hit, step, on_return } = self.costs;
+        let now = seconds_per_call(emulated) * (1.0 + PROGRAM);
+        let factor = (now / hit).clamp(0.5, 2.0).powf(0.25);
+        self.costs =
+            Costs { hit: hit * factor, step: step * factor, on_return: on_return * factor };
+    }
+}
+
+impl Drop for Calibration {
+    /// Closing waits for RCU, and can share that wait with the target's links.
+    fn drop(&mut self) {
+        removal::close_later(std::mem::take(&mut self.links));
+    }
+}
+
+/// The seconds that it takes to count a pass of a [`Landmark`].
+pub fn of_pass() -> Result<f64> {
+    ensure!(COUNTS_EXECUTIONS, "memleak does not use this processor's debug registers");
+    let tid = rustix::thread::gettid().as_raw_nonzero().cast_unsigned();
+    let place = (tid, unprobed as extern "C" fn() as usize as u64);
+    let landmark = Landmark::open([place].into_iter(), 0.0)?;
+    landmark.switch(true);
+    let price = seconds_per_call(unprobed);
+    ensure!(landmark.passes() > 0, "the debug registers do not work");
+    Ok(price)
+}
+
+/// The median of several batches, since any one may be interrupted.
+fn seconds_per_call(function: extern "C" fn()) -> f64 {
+    const CALLS: u32 = 16;
+    let mut batches: [f64; 7] = std::array::from_fn(|_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| function());
+        start.elapsed().as_secs_f64() / f64::from(CALLS)
+    });
+    *batches.select_nth_unstable_by(3, f64::total_cmp).1
+}
+
+fn file_offset(address: u64) -> Result<u64> {
+    let maps = procfs::process::Process::myself()?.maps()?;
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
+    map.map(|map| address - map.address.0 + map.offset).context("memleak's own code is not mapped")
+}

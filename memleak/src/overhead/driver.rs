@@ -1,0 +1,315 @@
+//! The governor's thread: it looks at the counters, asks the policy, and moves the probes.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, MutexGuard, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use memleak_common::control::{Control, Sampling, Watch};
+use memleak_process::procfs::memfd::thread_cpu;
+use memleak_process::sync::lock;
+use memleak_report::model::Method;
+
+use super::closing::Closing;
+use super::cost_model::{Look, Requests};
+use super::landmark::{Flaw, Landmark};
+use super::meter::Meter;
+use super::policy::{Phase, Policy};
+use super::span::Span;
+use super::stop::JobControl;
+use super::{Shared, Status};
+use crate::attach::slots;
+use crate::bpf::removal;
+
+/// A probe that is hit more often than this in a second is taken out between bursts. The others
+/// cost less to leave in, switched off, than to move.
+const BUSY: f64 = 200.0;
+
+pub struct Driver<'a> {
+    shared: &'a Shared,
+    policy: Policy,
+    meter: Meter,
+    requests: Requests,
+    job: JobControl,
+    control: Control,
+    /// The user's own choice.
+    sampling: Sampling,
+    last: Look,
+    /// Where the time that busy probes are judged over begins.
+    recent: Look,
+    /// The slots whose probes come and go. One that has been busy stays here until bursts end.
+    busy: BTreeSet<u8>,
+    closing: Closing,
+    /// The last one used, and whether it has been counting since the start of a burst's lead-in.
+    landmark: Weak<Landmark>,
+    counting: bool,
+    /// Held from the start of a burst until it has been drained.
+    burst: Option<MutexGuard<'a, ()>>,
+}
+
+impl<'a> Driver<'a> {
+    /// Switches the probes on, and takes a first look at the target.
+    pub fn start(shared: &'a Shared, budget: f64, control: Control) -> Result<Self> {
+        shared.priority_refused.store(!take_priority(), Relaxed);
+        let look = lock(&shared.cost_model).last.clone();
+        let mut driver = Self {
+            shared,
+            policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
+            meter: Meter::default(),
+            requests: Requests::default(),
+            job: JobControl::take()?,
+            control,
+            sampling: control.sampling,
+            recent: look.clone(),
+            last: look,
+            busy: BTreeSet::new(),
+            closing: Closing::default(),
+            landmark: Weak::new(),
+            counting: false,
+            burst: None,
+        };
+        driver.set(Watch::All);
+        std::thread::sleep(driver.wait());
+        driver.step()?;
+        Ok(driver)
+    }
+
+    /// Runs until the sender of `stop` is dropped.
+    pub fn run(mut self, stop: &Receiver<()>) {
+        let health = &self.shared.tracer.health;
+        health.watch("keeps the overhead budget", || {
+            while stop.recv_timeout(self.wait()) == Err(RecvTimeoutError::Timeout) {
+                self.step()?;
+            }
+            Ok(())
+        });
+        // Nothing would limit their cost any more.
+        if let Err(error) = health.check() {
+            self.take_all_out();
+            log::debug!("the heap is no longer traced: {error}");
+        }
+    }
+
+    fn wait(&self) -> Duration {
+        self.job.stay_awake(self.policy.phase() != Phase::Rest || self.counting);
+        Duration::from_secs_f64(self.policy.wait())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let phase = self.policy.phase();
+        if matches!(phase, Phase::Trace { .. }) {
+            self.recent = self.last.clone();
+        }
+        let span = self.span()?;
+        if self.closing.is_lingering() {
+            self.meter.disturbed(span);
+        } else {
+            self.meter.observe(phase, span);
+            if self.counting && phase == Phase::Rest {
+                self.meter.counted(span);
+            }
+        }
+        if self.closing.is_done() {
+            self.finish_closing();
+        }
+        self.policy.observe(span);
+        let next = self.policy.phase();
+        if discriminant(&next) == discriminant(&phase) {
+            self.adjust(next)?;
+        } else {
+            self.switch(next)?;
+        }
+        if next != Phase::Burst {
+            self.stop_counting();
+        }
+        self.publish();
+        if matches!(next, Phase::Trace { .. } | Phase::Rest) {
+            self.burst = None;
+            lock(&self.shared.cost_model).calibration.refresh();
+            if self.job.suspension_asked() {
+                self.suspend()?;
+            }
+        }
+        if self.policy.leads_in() {
+            self.start_counting();
+        }
+        Ok(())
+    }
+
+    fn start_counting(&mut self) {
+        let landmark = lock(&self.shared.landmark).clone();
+        let Some(landmark) = landmark else { return };
+        if !std::ptr::eq(self.landmark.as_ptr(), &*landmark) {
+            self.landmark = Arc::downgrade(&landmark);
+            self.meter.passes.change_landmark();
+        } else if self.meter.passes.follows_the_clock() {
+            return landmark.reject(Flaw::FollowsTheClock);
+        }
+        lock(&self.shared.cost_model).count(landmark.clone());
+        self.job.stay_awake(true);
+        self.counting = landmark.start(self.meter.cores.max(1.0));
+    }
+
+    fn stop_counting(&mut self) {
+        self.counting = false;
+        lock(&self.shared.cost_model).stop_counting();
+    }
+
+    fn span(&mut self) -> Result<Span> {
+        let mut cost_model = lock(&self.shared.cost_model);
+        let span = cost_model.take_span(&self.shared.tracer)?;
+        self.requests
+            .add(&cost_model.last.counters.request_sizes, &self.last.counters.request_sizes);
+        self.last = cost_model.last.clone();
+        Ok(span)
+    }
+
+    fn set(&mut self, watch: Watch) {
+        self.control.watch = watch;
+        self.shared.tracer.kernel.shared.set_control(self.control);
+    }
+
+    fn sampling_for(&self, phase: Phase) -> Sampling {
+        match phase {
+            Phase::Trace { share } if share < 1.0 => self.requests.sampling_for(share),
+            _ => self.sampling,
+        }
+    }
+
+    /// Keeps up with the target within a phase.
+    fn adjust(&mut self, phase: Phase) -> Result<()> {
+        match phase {
+            Phase::Trace { .. } => {
+                // Before the first block is drawn, so that no reading takes it for exact.
+                self.publish();
+                self.control.sampling = self.sampling_for(phase);
+                self.set(Watch::All);
+            }
+            // A probe that was left in may have become busy.
+            Phase::Rest if self.note_busy() => self.switch(phase)?,
+            Phase::Rest | Phase::Burst | Phase::Drain => {}
+        }
+        Ok(())
+    }
+
+    /// Says whether there are more busy slots than before.
+    fn note_busy(&mut self) -> bool {
+        let known = self.busy.len();
+        self.busy.extend(self.last.slots_busier_than(BUSY, &self.recent));
+        self.recent = self.last.clone();
+        self.busy.len() > known
+    }
+
+    fn place_probes(&mut self, phase: Phase) {
+        let out = |slot: &u8| match phase {
+            Phase::Trace { .. } | Phase::Burst => false,
+            Phase::Drain => !slots::FREEING.contains(slot),
+            Phase::Rest => true,
+        };
+        let links =
+            lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+        // The allocating probes and the freeing ones go separately, and each had about half the hits.
+        self.closing.start(links, self.policy.tracing_rate() / 2.0);
+    }
+
+    /// Charges `cpu` for moving probes, which took `span`.
+    fn charge(&mut self, span: Span, cpu: f64) {
+        self.policy.switched(Span { cost: span.cost + cpu, cpu: span.cpu + cpu, ..span });
+        lock(&self.shared.cost_model).charge(cpu);
+    }
+
+    fn finish_closing(&mut self) {
+        let cpu = self.closing.finish();
+        self.charge(Span::default(), cpu);
+    }
+
+    fn switch(&mut self, next: Phase) -> Result<()> {
+        match next {
+            Phase::Trace { .. } | Phase::Burst => {
+                self.finish_closing();
+                self.burst = Some(lock(&self.shared.between_bursts));
+                // These waits were rest, and their length is not held against the probes.
+                let waited = self.span()?;
+                self.meter.switched(next, waited);
+                self.charge(Span { seconds: 0.0, ..waited }, 0.0);
+                if next != Phase::Burst {
+                    self.busy.clear();
+                }
+            }
+            Phase::Drain | Phase::Rest => {
+                self.set(if next == Phase::Drain { Watch::Frees } else { Watch::Off });
+                self.note_busy();
+                self.publish();
+            }
+        }
+        self.job.stay_awake(true);
+        let before = thread_cpu();
+        self.place_probes(next);
+        let (cpu, span) = ((thread_cpu() - before).as_secs_f64(), self.span()?);
+        if matches!(next, Phase::Trace { .. } | Phase::Burst) {
+            self.begin_epoch(next);
+        }
+        self.meter.switched(next, span);
+        self.charge(span, cpu);
+        Ok(())
+    }
+
+    fn begin_epoch(&mut self, phase: Phase) {
+        self.control.epoch = self.control.epoch.wrapping_add(1);
+        self.control.sampling = self.sampling_for(phase);
+        self.set(Watch::All);
+        self.recent = self.last.clone();
+    }
+
+    fn publish(&self) {
+        self.coarsen(self.policy.method());
+    }
+
+    fn coarsen(&self, method: Method) {
+        let mut status = lock(&self.shared.status);
+        *status = Status {
+            method: status.method.max(method),
+            exposure: self.meter.exposure(),
+            needs_landmark: method == Method::Bursts && self.meter.needs_landmark(),
+        };
+    }
+
+    /// Takes every probe out for as long as memleak is stopped.
+    fn suspend(&mut self) -> Result<()> {
+        let phase = self.policy.phase();
+        self.take_all_out();
+        self.job.suspend();
+        self.place_probes(phase);
+        let span = self.span()?;
+        self.meter.observe(Phase::Rest, span);
+        self.publish();
+        if phase != Phase::Rest {
+            self.begin_epoch(phase);
+        }
+        Ok(())
+    }
+
+    fn take_all_out(&mut self) {
+        self.coarsen(Method::Bursts);
+        self.set(Watch::Off);
+        self.stop_counting();
+        self.finish_closing();
+        let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
+        removal::close(links);
+    }
+}
+
+/// A burst lasts until this thread runs again, so it must not queue behind the target. It sleeps
+/// nearly always. Without the privilege a late end is still charged, and made up for by resting.
+/// Returns whether it was granted.
+fn take_priority() -> bool {
+    // SAFETY: the struct holds only integers, and the call changes only this thread's scheduling.
+    unsafe {
+        let mut lowest: libc::sched_param = std::mem::zeroed();
+        lowest.sched_priority = 1;
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &lowest) == 0
+    }
+}

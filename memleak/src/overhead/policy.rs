@@ -1,0 +1,265 @@
+//! Decides what the probes do next, so that they keep to the budget. It reads no clock and makes no
+//! call: it is told of each [`Span`] and answers with a [`Phase`].
+//!
+//! The budget is an account. Time pays into it and every hit draws on it. While it is in credit the
+//! probes stay in; once it is overdrawn they sample, or come out until the debt is paid.
+
+use memleak_report::analysis::estimate::ratio;
+use memleak_report::model::Method;
+
+use super::span::Span;
+
+/// The share of the budget that is paid in. The rest is for what the costs leave out: a real server
+/// also pays for the caches that the probes displace, which can be half as much again or more.
+const AIM: f64 = 0.6;
+/// A method is taken up only if it needs no more than this share of what is paid in.
+const FITS: f64 = 0.8;
+/// How many allocations, and as many frees, a calm target may make at once and still be exact.
+const SPIKE_CALLS: f64 = 60_000.0;
+/// Recording fewer allocations than this share finds less than bursts do.
+const LEAST_SHARE: f64 = 0.05;
+
+// Seconds.
+const WATCH: f64 = 0.02;
+const SLICE: f64 = 0.002;
+const LONGEST_BURST: f64 = 0.1;
+const LONGEST_DRAIN: f64 = 0.02;
+/// The last span of a rest, which shows how busy the target is when left alone.
+const LEAD_IN: f64 = 0.04;
+const LONGEST_WAIT: f64 = 0.1;
+/// Lets a reading of the counters fall between continuous tracing and the first burst.
+const FIRST_REST: f64 = 1.1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    /// The probes stay in, and record this share of the allocations.
+    Trace { share: f64 },
+    /// They are in for a moment.
+    Burst,
+    /// Only frees are watched, for the sake of the blocks that were in use as tracing stopped.
+    Drain,
+    /// The busy probes are out.
+    Rest,
+}
+
+pub struct Policy {
+    budget: f64,
+    /// Whether the policy chooses the sampling, which it does not if the user has.
+    may_sample: bool,
+    phase: Phase,
+    /// The CPU seconds that may be spent now.
+    credit: f64,
+    /// What is left of [`SPIKE_CALLS`]; `None` until the target has been seen once.
+    spare_calls: Option<f64>,
+    /// The last half second of tracing, and the last few of everything.
+    traced: Span,
+    lately: Span,
+    /// The current phase so far.
+    current: Span,
+    /// The moving of probes since the last burst began, and what it usually costs.
+    switching: Span,
+    switch_cost: f64,
+    rest: Rest,
+    /// For how long every burst has found a load that could be traced without a break.
+    calm: Option<f64>,
+    /// How much calm it takes to step up. It doubles with each relapse.
+    patience: f64,
+    random: fastrand::Rng,
+}
+
+/// What must hold before the next burst.
+#[derive(Clone, Copy, Default)]
+struct Rest {
+    credit: f64,
+    seconds: f64,
+    /// Both will hold after the span that is under way.
+    ending: bool,
+}
+
+impl Policy {
+    pub fn new(budget: f64, may_sample: bool, seed: u64) -> Self {
+        Self {
+            budget,
+            may_sample,
+            phase: Phase::Trace { share: 1.0 },
+            credit: 0.0,
+            spare_calls: None,
+            traced: Span::default(),
+            lately: Span::default(),
+            current: Span::default(),
+            switching: Span::default(),
+            switch_cost: 0.0,
+            rest: Rest::default(),
+            calm: None,
+            patience: 1.0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn method(&self) -> Method {
+        match self.phase {
+            Phase::Trace { share } if share < 1.0 => Method::Sampled,
+            Phase::Trace { .. } => Method::EveryCall,
+            _ => Method::Bursts,
+        }
+    }
+
+    /// Whether the next span is meant to be the last before a burst.
+    pub fn leads_in(&self) -> bool {
+        self.phase == Phase::Rest && self.rest.ending
+    }
+
+    /// The CPU seconds that the probes took in each second, when they were last fully on.
+    pub fn tracing_rate(&self) -> f64 {
+        ratio(self.traced.cost, self.traced.seconds)
+    }
+
+    /// The seconds until the policy wants to hear again.
+    pub fn wait(&self) -> f64 {
+        match self.phase {
+            Phase::Trace { .. } => WATCH,
+            Phase::Burst | Phase::Drain => SLICE,
+            Phase::Rest if self.rest.ending => LEAD_IN,
+            Phase::Rest => (self.rest_left() - LEAD_IN).clamp(SLICE, LONGEST_WAIT),
+        }
+    }
+
+    /// Charges the time that it took to move the probes.
+    pub fn switched(&mut self, span: Span) {
+        self.account(span);
+        self.switching += span;
+    }
+
+    /// Takes in a span of the current phase, and moves on if it is time to.
+    pub fn observe(&mut self, span: Span) {
+        self.account(span);
+        self.current += span;
+        match self.phase {
+            Phase::Trace { share } => self.watch(span, share),
+            Phase::Burst if self.is_over(self.quota(), LONGEST_BURST) => self.end_burst(),
+            Phase::Drain if self.is_over(self.quota() / 2.0, LONGEST_DRAIN) => self.begin_rest(),
+            // A late charge for moving probes can put the end off again. The counting of passes
+            // cannot, or it would do so every time.
+            Phase::Rest
+                if self.rest.ending && (span.passes > 0.0 || self.rest_left() <= LEAD_IN) =>
+            {
+                self.end_rest();
+            }
+            Phase::Rest => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
+            Phase::Burst | Phase::Drain => {}
+        }
+    }
+
+    /// The CPU seconds that are paid in each second.
+    fn income(&self) -> f64 {
+        AIM * self.budget * self.lately.cores()
+    }
+
+    /// What a burst may cost: little, for the target's latency, but enough to be worth the switch.
+    fn quota(&self) -> f64 {
+        let wanted = (0.4 * self.income()).max(3.0 * self.switch_cost);
+        wanted.clamp(SLICE, 0.05 * self.lately.cores())
+    }
+
+    fn account(&mut self, span: Span) {
+        self.lately.fade_into(span, 2.0);
+        self.credit += self.income() * span.seconds - span.cost;
+        if let Some(calm) = &mut self.calm {
+            *calm += span.seconds;
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.current = Span::default();
+    }
+
+    fn is_over(&self, cost: f64, seconds: f64) -> bool {
+        self.current.cost >= cost || self.current.seconds >= seconds
+    }
+
+    fn watch(&mut self, span: Span, share: f64) {
+        self.traced.fade_into(span, 0.5);
+        self.settle_spike(span);
+        // Sampling begins with an empty account, so it is allowed a small overdraft.
+        let overdrawn = self.credit < if share < 1.0 { -self.quota() } else { 0.0 };
+        if share == 1.0 && !overdrawn {
+            return;
+        }
+        match self.share_that_fits(self.traced) {
+            Some(next) if !overdrawn || self.credit > -self.quota() => {
+                self.phase = Phase::Trace { share: next };
+            }
+            _ => {
+                let relapse = self.current.seconds < 30.0;
+                self.patience = if relapse { (2.0 * self.patience).min(60.0) } else { 2.0 };
+                self.spare_calls = Some(0.0);
+                self.rest.seconds = FIRST_REST;
+                self.calm = None;
+                self.enter(Phase::Drain);
+            }
+        }
+    }
+
+    /// Pays an overdraft out of the spare calls, and turns unused credit back into them.
+    fn settle_spike(&mut self, span: Span) {
+        // A target that is busy from the start gets none: they would be one long stall.
+        let calm = span.cost < 4.0 * self.income() * span.seconds;
+        let spare = self.spare_calls.unwrap_or(if calm { SPIKE_CALLS } else { 0.0 });
+        let price = ratio(self.traced.cost, self.traced.allocations.max(self.traced.frees));
+        let surplus = (self.credit - self.quota()).max(0.0);
+        let paid = (-self.credit).clamp(0.0, spare * price);
+        self.credit += paid - surplus;
+        let calls = if price > 0.0 { (surplus - paid) / price } else { SPIKE_CALLS };
+        self.spare_calls = Some((spare + calls).clamp(0.0, SPIKE_CALLS));
+    }
+
+    /// The share of allocations that could be recorded without a break under the load in `span`.
+    fn share_that_fits(&self, span: Span) -> Option<f64> {
+        let room = FITS * self.income() * span.seconds - (span.cost - span.walk_cost);
+        if !self.may_sample || span.walks == 0.0 {
+            return (room >= span.walk_cost).then_some(1.0);
+        }
+        let share = room / (span.allocations * span.walk_cost / span.walks);
+        (share >= LEAST_SHARE).then_some(share.min(1.0))
+    }
+
+    fn end_burst(&mut self) {
+        self.traced = self.current;
+        self.calm = self.share_that_fits(self.current).map(|_| self.calm.unwrap_or(0.0));
+        self.rest.seconds = 0.0;
+        self.enter(Phase::Drain);
+    }
+
+    fn begin_rest(&mut self) {
+        // Waiting for a random credit spreads the bursts over every phase of the target's rhythms.
+        self.rest.credit = self.random.f64() * 1.5 * self.quota();
+        self.rest.seconds = self.rest.seconds.max(self.random.f64() * 2.0 * LONGEST_BURST);
+        self.rest.ending = false;
+        self.enter(Phase::Rest);
+    }
+
+    fn rest_left(&self) -> f64 {
+        // Moving a probe holds up forks all over the host, so a slow switch is made a rare one.
+        let seconds = self.rest.seconds.max(5.0 * self.switching.seconds);
+        (seconds - self.current.seconds).max((self.rest.credit - self.credit) / self.income())
+    }
+
+    fn end_rest(&mut self) {
+        self.switch_cost += (self.switching.cost - self.switch_cost) / 4.0;
+        self.switching = Span::default();
+        self.credit = self.credit.min(1.5 * self.quota());
+        let calm = self.calm.is_some_and(|calm| calm >= self.patience);
+        match self.share_that_fits(self.traced).filter(|_| calm) {
+            Some(share) => {
+                self.credit = self.credit.max(self.quota());
+                self.enter(Phase::Trace { share });
+            }
+            None => self.enter(Phase::Burst),
+        }
+    }
+}

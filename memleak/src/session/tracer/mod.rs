@@ -1,0 +1,128 @@
+//! The kernel side, as the program drives it: loading, probing, following, and reading the maps.
+
+mod health;
+mod reclaim;
+mod stacks;
+mod start;
+mod thinning;
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya_log::EbpfLogger;
+use memleak_common::event::Call;
+use memleak_common::stack::View;
+use memleak_process::symbols::Symbols;
+use memleak_process::sync::lock;
+
+use self::health::Health;
+pub use self::reclaim::Reclaimer;
+pub use self::stacks::Stacks;
+pub use self::thinning::Thinner;
+use crate::attach::Probes;
+use crate::bpf::{Kernel, Ring, SyscallHooks, Syscalls, hooks};
+use crate::processes::ProcessManager;
+use crate::regions::{RegionFeed, Regions};
+
+/// Everything that is attached. Several threads share it; they take its locks in the order of its
+/// fields. Nothing is recorded from the heap until the control word says so.
+pub struct Tracer {
+    pub kernel: Arc<Kernel>,
+    pub symbols: Arc<Symbols>,
+    pub health: Health,
+    hooks: Mutex<Hooks>,
+    pub manager: Mutex<ProcessManager>,
+    pub probes: Arc<Mutex<Probes>>,
+    pub regions: Arc<Mutex<RegionFeed>>,
+    pub calls: Mutex<Ring<Call>>,
+    pub log: Mutex<EbpfLogger<&'static dyn log::Log>>,
+}
+
+struct Hooks {
+    ebpf: Ebpf,
+    views: Vec<View>,
+    wanted_syscalls: Option<SyscallHooks>,
+    /// While there are region views.
+    syscalls: Option<Syscalls>,
+    /// The region views were not asked for, and are on only because no allocator was found.
+    regions_unasked: bool,
+}
+
+const REGION_VIEWS: [View; 3] = [View::Mmap, View::Brk, View::Faults];
+
+impl Tracer {
+    pub fn wants_heap(&self) -> bool {
+        lock(&self.hooks).views.contains(&View::Heap)
+    }
+
+    /// The views that are being traced, in order.
+    pub fn views(&self) -> Vec<View> {
+        let mut views = lock(&self.hooks).views.clone();
+        if lock(&self.manager).spaces.allocators.is_empty() {
+            views.retain(|&view| view != View::Heap);
+        }
+        views
+    }
+
+    /// Events of any process that the kernel did not pass to a hook's program.
+    pub fn skipped_events(&self) -> u64 {
+        let hooks = lock(&self.hooks);
+        hooks::skipped_events(&hooks.ebpf, hooks.syscalls.iter().flat_map(Syscalls::programs))
+    }
+
+    /// If the region views slow down every system call on the host, why they have to.
+    pub fn why_tracepoints(&self) -> Option<String> {
+        match &lock(&self.hooks).syscalls {
+            Some(Syscalls::Tracepoints { reason }) => Some(reason.clone()),
+            _ => None,
+        }
+    }
+
+    /// Switches on the region views among `views`.
+    fn trace_regions(&self, views: &[View]) -> Result<()> {
+        let mut hooks = lock(&self.hooks);
+        let new: Vec<_> = REGION_VIEWS.into_iter().filter(|view| views.contains(view)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let wanted = hooks.wanted_syscalls;
+        hooks.syscalls = Some(Syscalls::attach(&self.kernel, &mut hooks.ebpf, wanted)?);
+        if new.contains(&View::Faults) {
+            hooks::attach_faults(&mut hooks.ebpf)?;
+        }
+        hooks.views.extend(new);
+        hooks.views.sort();
+
+        let manager = lock(&self.manager);
+        let mut feed = lock(&self.regions);
+        (feed.regions, feed.active, feed.faults) =
+            (Regions::new(&hooks.views), true, hooks.views.contains(&View::Faults));
+        manager
+            .running()
+            .for_each(|traced| feed.regions.adopt(traced.described.space_id, traced.pid));
+        Ok(())
+    }
+
+    /// The region views' hooks run for the whole host and are outside the budget, so those that
+    /// nobody asked for go as soon as there is an allocator to probe.
+    pub fn end_unasked_regions(&self) -> Result<()> {
+        let mut hooks = lock(&self.hooks);
+        if !hooks.regions_unasked || lock(&self.manager).spaces.allocators.is_empty() {
+            return Ok(());
+        }
+        hooks.syscalls = None;
+        hooks::detach_regions(&mut hooks.ebpf)?;
+        hooks.views.retain(|view| !REGION_VIEWS.contains(view));
+        hooks.regions_unasked = false;
+        lock(&self.manager).gaps.late_allocator = true;
+        lock(&self.regions).stop();
+        Ok(())
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        lock(&self.probes).detach_all();
+    }
+}
