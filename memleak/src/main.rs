@@ -9,6 +9,7 @@ mod output;
 mod overhead;
 mod processes;
 mod regions;
+mod runtime;
 mod session;
 
 use std::process::ExitCode;

@@ -63,7 +63,9 @@ impl Memleak {
         Report::parse(&self.line())
     }
 
-    /// Asks for reports until one satisfies `done`.
+    /// Asks for reports until one satisfies `done`, which must be a state that lasts, such as an
+    /// exit or a verdict. Judge figures on the report returned: a moving estimate is in any range
+    /// sooner or later.
     #[track_caller]
     pub fn report_until(&mut self, what: &str, mut done: impl FnMut(&Report) -> bool) -> Report {
         let mut last = String::new();

@@ -48,10 +48,11 @@ fn the_whole_hunt() {
     service.ask("serve 500");
 
     let mut memleak = Memleak::attach(service.pid(), &["--exact", "--sizes"]);
-    let report = memleak.report_until("the size to be seen growing", |report| {
+    let report = memleak.report_until("a growing size", |report| {
         service.ask("serve 100");
-        report.heap()["sizes"]["growing"][0]["size"] == 1508
+        report.heap()["sizes"]["growing"][0].is_object()
     });
+    assert_eq!(report.heap()["sizes"]["growing"][0]["size"], 1508, "{report}");
     let site = report.heap().through("queue_packet").only()["id"].as_str().unwrap().to_owned();
     memleak.finish();
 

@@ -16,14 +16,14 @@ fn checkout() -> &'static Path {
 }
 
 /// An empty folder, and cargo to fill it. The builds share the checkout's release dependencies,
-/// so only one test at a time has a site.
-struct Site {
+/// so only one test at a time builds.
+struct BuildDir {
     folder: TempDir,
     owner: (u32, u32),
     _turn: File,
 }
 
-impl Site {
+impl BuildDir {
     fn new() -> Self {
         let turn = File::open(checkout().join("Cargo.toml")).expect("opening the manifest");
         turn.lock().expect("taking a lock");
@@ -77,45 +77,45 @@ fn assert_finds_a_leak(memleak: &mut Command) {
 
 #[test]
 fn from_a_git_url() {
-    let site = Site::new();
+    let build_dir = BuildDir::new();
     let url = format!("file://{}", checkout().display());
-    run(site.cargo_install().args(["--git", &url, "memleak"]));
-    assert_finds_a_leak(&mut Command::new(site.path("root/bin/memleak")));
+    run(build_dir.cargo_install().args(["--git", &url, "memleak"]));
+    assert_finds_a_leak(&mut Command::new(build_dir.path("root/bin/memleak")));
 }
 
 #[test]
 fn from_the_packaged_crates() {
-    let site = Site::new();
-    let mut package = site.cargo(&["package", "--locked", "--allow-dirty", "--no-verify"]);
+    let build_dir = BuildDir::new();
+    let mut package = build_dir.cargo(&["package", "--locked", "--allow-dirty", "--no-verify"]);
     let names = ["memleak", "memleak-common", "memleak-process", "memleak-report"];
     package.args(names.map(|name| format!("--package={name}")));
-    run(package.arg("--target-dir").arg(site.path("")));
+    run(package.arg("--target-dir").arg(build_dir.path("")));
     let [program, libraries @ ..] = names.map(|name| {
         let archive = format!("package/{name}-{VERSION}.crate");
-        run(Command::new("tar").args(["-xzf", &archive]).current_dir(&site.folder));
-        site.path(&format!("{name}-{VERSION}"))
+        run(Command::new("tar").args(["-xzf", &archive]).current_dir(&build_dir.folder));
+        build_dir.path(&format!("{name}-{VERSION}"))
     });
     assert!(program.join("LICENSE-MIT").is_file() && program.join("NOTICE").is_file());
 
     // This stands in for the registry, which has the libraries by the time that it has the program.
     let patches = std::iter::zip(&names[1..], libraries)
         .map(|(name, path)| format!("--config=patch.crates-io.{name}.path={path:?}"));
-    run(site.cargo_install().args(patches).arg("--path").arg(program));
-    assert_finds_a_leak(&mut Command::new(site.path("root/bin/memleak")));
+    run(build_dir.cargo_install().args(patches).arg("--path").arg(program));
+    assert_finds_a_leak(&mut Command::new(build_dir.path("root/bin/memleak")));
 }
 
 /// Runs `cargo xtask dist`, and returns the static binary and the Debian package.
-fn dist(site: &Site) -> (PathBuf, PathBuf) {
-    let listing = run(site.cargo(&["xtask", "dist", "--output"]).arg(site.path("dist")));
+fn dist(build_dir: &BuildDir) -> (PathBuf, PathBuf) {
+    let listing = run(build_dir.cargo(&["xtask", "dist", "--output"]).arg(build_dir.path("dist")));
     let made = |end| listing.lines().find(|file| file.ends_with(end)).expect(&listing).into();
     (made(std::env::consts::ARCH), made(".deb"))
 }
 
 #[test]
 fn from_the_debian_package() {
-    let site = Site::new();
-    let (_, package) = dist(&site);
-    let root = site.path("root");
+    let build_dir = BuildDir::new();
+    let (_, package) = dist(&build_dir);
+    let root = build_dir.path("root");
     fs::create_dir_all(root.join("var/lib/dpkg")).expect("creating dpkg's folder");
     let dpkg = || {
         let mut dpkg = Command::new("dpkg");
@@ -143,7 +143,7 @@ fn from_the_debian_package() {
 
     // Units are enabled by links, under /etc or in a `.wants` folder, or by a maintainer script.
     assert!(!files.contains("/etc/") && !files.contains(".wants"), "{files}");
-    let control = site.path("control");
+    let control = build_dir.path("control");
     run(Command::new("dpkg-deb").arg("--control").args([&package, &control]));
     assert_eq!(run(Command::new("ls").arg(control)), "control\nmd5sums\n");
     run(dpkg().args(["--purge", "memleak"]));
@@ -156,9 +156,9 @@ fn the_static_binary_traces_the_host_from_an_empty_container() {
     const ENTER: &str = r#"mount -t proc proc "$0/proc"; mount -t sysfs -o ro sysfs "$0/sys"
         touch "$0/dev/null"; mount --bind /dev/null "$0/dev/null"
         exec chroot "$0" /memleak "$@""#;
-    let site = Site::new();
-    let (binary, _) = dist(&site);
-    let image = site.path("image");
+    let build_dir = BuildDir::new();
+    let (binary, _) = dist(&build_dir);
+    let image = build_dir.path("image");
     for folder in ["proc", "sys", "dev"] {
         fs::create_dir_all(image.join(folder)).expect("creating the image");
     }

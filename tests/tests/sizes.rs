@@ -29,12 +29,12 @@ fn requests_are_counted_by_power_of_two_and_a_site_shows_its_commonest_sizes() {
     assert_eq!(ages.iter().map(|age| age["count"].as_u64().unwrap()).sum::<u64>(), 35);
 }
 
-/// A request that is not drawn goes the short way, and a drawn one leaves that for the long way.
+/// A request that is not sampled takes the fast path, and a sampled one leaves it for the slow path.
 #[test]
 fn each_request_is_counted_once_under_sampling() {
     let mut target = Program::new("threads.c").start();
     let mut memleak = Memleak::attach(target.pid(), &["-s", "5", "--max-overhead", "off"]);
-    // More threads in all than there are lanes for the short way.
+    // More threads in all than there are fast-path slots.
     for _ in 0..40 {
         target.ask("leak 30 50");
     }

@@ -1,11 +1,14 @@
 //! The flags that silence known sites.
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use memleak_report::analysis::assess;
 use memleak_report::model::{Frame, Module, Snapshot, ViewKind};
 use memleak_report::names::short_name;
+
+use crate::output::text;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct IgnoreArgs {
@@ -34,7 +37,9 @@ impl IgnoreArgs {
         );
         let mut patterns = self.ignore.clone();
         for path in &self.ignore_file {
-            let bytes = std::fs::read(path)
+            let mut bytes = Vec::new();
+            File::open(path)
+                .and_then(|file| text::decode(file, &mut bytes))
                 .with_context(|| format!("cannot read --ignore-file {}", path.display()))?;
             match String::from_utf8(bytes) {
                 Ok(text) if !text.contains('\0') => patterns.extend(lines(&text).map(String::from)),
@@ -47,7 +52,7 @@ impl IgnoreArgs {
 
 /// The patterns in a file. Rust's closures have a `#` in their names, so a comment's follows a space.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(|line| {
+    text.split(['\n', '\r']).filter_map(|line| {
         let line = line.trim();
         let line =
             [" #", "\t#"].iter().fold(line, |line, mark| line.split(mark).next().unwrap_or(line));
@@ -154,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_file_may_have_comments_blank_lines_and_come_from_windows() {
-        let text = "\u{feff}# known\r\n\r\n  lru_put  # bounded\r\nrun::{closure#0}\r\n";
+        let text = "# known\r\n\r\n  lru_put  # bounded\r\nrun::{closure#0}\r\n";
         assert_eq!(lines(text).collect::<Vec<_>>(), ["lru_put", "run::{closure#0}"]);
     }
 }

@@ -8,7 +8,7 @@ use memleak_report::model::read::{self, Problem};
 use memleak_report::model::{Snapshot, ViewKind};
 use memleak_report::units;
 
-use crate::output::source::{Named, Source};
+use crate::output::input::{Input, Named};
 
 #[derive(clap::Args)]
 pub struct PeekArgs {
@@ -37,11 +37,11 @@ pub fn warn(message: impl std::fmt::Display) {
 }
 
 /// The sources at a path from the command line; at least one.
-pub fn sources(path: &Path) -> Result<Vec<Source>> {
+pub fn sources(path: &Path) -> Result<Vec<Input>> {
     let mut unlisted = Vec::new();
     let mut note = |path: &Path, problem| unlisted.push(format!("{} {problem}", path.display()));
     let sources =
-        Source::at(path, &mut note).map_err(|problem| anyhow!("{} {problem}", Named(path)))?;
+        Input::at(path, &mut note).map_err(|problem| anyhow!("{} {problem}", Named(path)))?;
     match unlisted.first() {
         Some(first) if sources.is_empty() => bail!("{first}"),
         None if sources.is_empty() => {
@@ -53,7 +53,7 @@ pub fn sources(path: &Path) -> Result<Vec<Source>> {
 }
 
 /// Passes over a problem with one source among several, unless the user named it and can mend it.
-pub fn pass_over(source: &Source, problem: &Problem) -> Result<()> {
+pub fn pass_over(source: &Input, problem: &Problem) -> Result<()> {
     if problem.is_refusal() && !source.found {
         bail!("{source} {problem}");
     }

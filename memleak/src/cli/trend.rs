@@ -17,7 +17,7 @@ use memleak_report::units;
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
 use super::{Outcome, saved};
-use crate::output::source::Source;
+use crate::output::input::Input;
 
 /// Reading is spread over at most this many threads, so that cron does not take over a large host.
 const READERS: usize = 4;
@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 /// A report for each service in the sources; at least one.
-fn reports(sources: &[Source], since: Option<Timestamp>) -> Result<Vec<Snapshot>> {
+fn reports(sources: &[Input], since: Option<Timestamp>) -> Result<Vec<Snapshot>> {
     let wanted: Vec<usize> = (0..sources.len())
         .filter(|&index| sources[index].stored_time().is_none_or(|end| Some(end) >= since))
         .collect();
@@ -131,7 +131,7 @@ fn reports(sources: &[Source], since: Option<Timestamp>) -> Result<Vec<Snapshot>
     }
 }
 
-fn digest(source: &Source) -> (Vec<(usize, Digest)>, Option<Problem>) {
+fn digest(source: &Input) -> (Vec<(usize, Digest)>, Option<Problem>) {
     let mut digests = Vec::new();
     let keep = |offset, digest| digests.push((offset, digest));
     let problem = source.text().map_or_else(Some, |text| read::documents(&text, keep));

@@ -21,16 +21,16 @@ pub enum Readers {
 /// Gives `path` these contents all at once, or leaves it as it was. A symbolic link there is
 /// replaced, never followed. Returns the new file, at its end.
 pub fn replace(path: &Path, contents: &[u8], readers: Readers) -> io::Result<File> {
-    let mut draft = Draft::beside(path, readers)?;
-    draft.file.write_all(contents)?;
-    draft.file.sync_data()?;
-    fs::renameat(&draft.directory, &draft.name, &draft.directory, file_name(path)?)?;
-    draft.file.try_clone()
+    let mut temp = TempFile::beside(path, readers)?;
+    temp.file.write_all(contents)?;
+    temp.file.sync_data()?;
+    fs::renameat(&temp.directory, &temp.name, &temp.directory, file_name(path)?)?;
+    temp.file.try_clone()
 }
 
 /// Fails as [`replace`] would for lack of a directory or a permission, and changes nothing.
 pub fn check_replaceable(path: &Path) -> io::Result<()> {
-    Draft::beside(path, Readers::Owner).map(drop)
+    TempFile::beside(path, Readers::Owner).map(drop)
 }
 
 /// Opens a character device, or a FIFO that no other user could have planted, for writing.
@@ -54,13 +54,13 @@ pub fn open_stream(path: &Path) -> io::Result<File> {
 }
 
 /// A new file under a hidden name, which is removed on drop unless it was renamed.
-struct Draft {
+struct TempFile {
     directory: OwnedFd,
     name: OsString,
     file: File,
 }
 
-impl Draft {
+impl TempFile {
     fn beside(path: &Path, readers: Readers) -> io::Result<Self> {
         let directory = directory_of(path)?;
         // The mode of someone else's file is as untrusted as their link.
@@ -73,16 +73,16 @@ impl Draft {
         let name = OsString::from(format!(".memleak-{:016x}.tmp", fastrand::u64(..)));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = fs::openat(&directory, &name, flags, mode)?.into();
-        let draft = Self { directory, name, file };
+        let temp = Self { directory, name, file };
         if exact_mode.is_some() {
             // This only gives back what the umask took, and some file systems have no modes.
-            let _ = fs::fchmod(&draft.file, mode);
+            let _ = fs::fchmod(&temp.file, mode);
         }
-        Ok(draft)
+        Ok(temp)
     }
 }
 
-impl Drop for Draft {
+impl Drop for TempFile {
     fn drop(&mut self) {
         let _ = fs::unlinkat(&self.directory, &self.name, AtFlags::empty());
     }

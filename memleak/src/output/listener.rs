@@ -1,20 +1,27 @@
-//! Just enough HTTP to be scraped.
+//! Serves Prometheus metrics over HTTP.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::future;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, header};
+use hyper_util::rt::TokioIo;
 use memleak_report::model::Snapshot;
-use memleak_report::render::Options;
+use memleak_report::render::{Options, prometheus};
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
-/// So many clients can be slow at once before the next has to wait.
-const WORKERS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_REQUEST: usize = 16 << 10;
+/// Probes need descriptors too, so past this many the oldest connection is closed.
+const MAX_CONNECTIONS: usize = 128;
+const MAX_CONNECTION_TIME: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// A port alone, as in "9464" or ":9464", is on loopback.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
@@ -28,21 +35,17 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
 /// Serves the newest metrics at `/metrics` until the program ends. At first there are none.
 pub struct Listener {
     address: SocketAddr,
-    metrics: Arc<Mutex<Arc<str>>>,
+    metrics: watch::Sender<String>,
 }
 
 impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        let socket = TcpListener::bind(address).with_context(|| {
+        let runtime = crate::runtime::handle()?;
+        let socket = runtime.block_on(TcpListener::bind(address)).with_context(|| {
             format!("cannot listen on {address}; give --listen another address")
         })?;
-        let listener = Self { address: socket.local_addr()?, metrics: Arc::default() };
-        for _ in 0..WORKERS {
-            let (socket, metrics) = (socket.try_clone()?, listener.metrics.clone());
-            thread::Builder::new()
-                .name("metrics".into())
-                .spawn(move || serve(&socket, &metrics))?;
-        }
+        let listener = Self { address: socket.local_addr()?, metrics: watch::Sender::default() };
+        runtime.spawn(serve(socket, listener.metrics.subscribe()));
         Ok(listener)
     }
 
@@ -52,65 +55,55 @@ impl Listener {
 
     pub fn publish(&self, snapshot: &Snapshot) {
         // Writing into a string cannot fail.
-        let metrics = memleak_report::render::prometheus::render(snapshot, &Options::default())
-            .unwrap_or_default();
-        *self.metrics.lock().unwrap_or_else(PoisonError::into_inner) = metrics.into();
+        let metrics = prometheus::render(snapshot, &Options::default()).unwrap_or_default();
+        self.metrics.send_replace(metrics);
     }
 }
 
-fn serve(socket: &TcpListener, metrics: &Mutex<Arc<str>>) {
-    for client in socket.incoming() {
-        match client {
-            // A client that hangs up or stalls harms only itself.
-            Ok(client) => drop(answer(client, metrics)),
+async fn serve(socket: TcpListener, metrics: watch::Receiver<String>) {
+    let mut http = http1::Builder::new();
+    http.keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(MAX_REQUEST_BYTES);
+    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let Ok((client, _)) = socket.accept().await else {
             // Out of descriptors, most likely: do not spin.
-            Err(_) => thread::sleep(Duration::from_millis(100)),
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        connections.retain(|task| !task.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
+        let metrics = metrics.clone();
+        let service = service_fn(move |request| future::ready(answer(&request, &metrics.borrow())));
+        let connection = http.serve_connection(TokioIo::new(client), service);
+        connections.push_back(tokio::spawn(timeout(MAX_CONNECTION_TIME, connection)));
     }
 }
 
-fn answer(mut client: TcpStream, metrics: &Mutex<Arc<str>>) -> io::Result<()> {
-    let request = read_head(&mut client)?;
-    let mut words = request.split_ascii_whitespace();
-    let method = words.next().unwrap_or_default();
-    let (status, body) = match (method, words.next().and_then(|path| path.split('?').next())) {
-        ("GET" | "HEAD", Some("/metrics")) => {
-            ("200 OK", metrics.lock().unwrap_or_else(PoisonError::into_inner).clone())
-        }
-        ("GET" | "HEAD", _) => ("404 Not Found", "memleak's metrics are at /metrics\n".into()),
-        _ => ("405 Method Not Allowed", "only GET and HEAD are served\n".into()),
+fn answer<B>(request: &Request<B>, metrics: &str) -> hyper::http::Result<Response<String>> {
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => (200, metrics),
+        (&Method::GET | &Method::HEAD, _) => (404, "memleak's metrics are at /metrics\n"),
+        _ => (405, "only GET and HEAD are served\n"),
     };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Length: {}\r\n\
-         Allow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-        body.len(),
-        if method == "HEAD" { "" } else { &body },
-    );
-    client.set_write_timeout(Some(PATIENCE))?;
-    client.write_all(response.as_bytes())
-}
-
-/// Closing with part of the request unread would reset the connection, and lose the answer.
-fn read_head(client: &mut TcpStream) -> io::Result<String> {
-    let deadline = Instant::now() + PATIENCE;
-    let mut head = Vec::new();
-    let mut chunk = [0; 2048];
-    while !head.windows(2).any(|pair| pair == b"\n\n") {
-        // Once the time is up this fails, since a timeout cannot be zero.
-        client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        match client.read(&mut chunk) {
-            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(_) if head.len() > LONGEST_REQUEST => return Err(io::ErrorKind::InvalidData.into()),
-            Ok(length) => head.extend(chunk[..length].iter().filter(|&&byte| byte != b'\r')),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(String::from_utf8_lossy(&head).into_owned())
+    Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, CONTENT_TYPE)
+        .header(header::ALLOW, "GET, HEAD")
+        .body(body.into())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::{self, Write};
+    use std::net::TcpStream;
+
     use super::*;
 
     fn ask(listener: &Listener, request: &str) -> String {
@@ -139,5 +132,18 @@ mod tests {
         assert!(ask(&listener, "GET /other").starts_with("HTTP/1.1 404"));
         assert!(ask(&listener, "PUT /metrics").starts_with("HTTP/1.1 405"));
         assert!(Listener::bind(listener.address()).is_err());
+    }
+
+    #[test]
+    fn many_idle_connections_do_not_stall_it() {
+        let listener = Listener::bind(parse_address("0").unwrap()).unwrap();
+        let connect = |_| TcpStream::connect(listener.address()).unwrap();
+        let mut idle: Vec<_> = (0..2 * MAX_CONNECTIONS).map(connect).collect();
+        assert!(ask(&listener, "GET /metrics").starts_with("HTTP/1.1 200"));
+        // The answer did not wait for them to time out: the newest is still served.
+        let mut newest = idle.pop().unwrap();
+        newest.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        assert!(io::read_to_string(newest).unwrap().starts_with("HTTP/1.0 200"));
+        assert_eq!(io::read_to_string(&idle[0]).unwrap(), "", "the oldest made room");
     }
 }

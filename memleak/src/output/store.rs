@@ -27,7 +27,7 @@ use crate::output::file::{self, Readers};
 /// The end of the window, in UTC. Names sort by time, and have no colon for `scp` to trip over.
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const ENDING: &str = ".json.gz";
-/// A draft this old was left by a run that was killed.
+/// A temporary file this old was left by a run that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 pub struct Store {
@@ -49,21 +49,21 @@ impl Store {
     }
 
     /// The directory of a snapshot's host and service.
-    fn shelf(&self, snapshot: &Snapshot) -> PathBuf {
+    fn service_dir(&self, snapshot: &Snapshot) -> PathBuf {
         self.root.join(plain_name(&snapshot.host)).join(plain_name(&snapshot.target.name))
     }
 
     /// Adds a snapshot, whole or not at all.
     pub fn put(&self, snapshot: &Snapshot) -> Result<PathBuf> {
-        let shelf = self.shelf(snapshot);
+        let service_dir = self.service_dir(snapshot);
         let run = xxhash_rust::xxh3::xxh3_64(snapshot.run_id.as_bytes()) as u32;
         let path =
-            shelf.join(format!("{}-{run:08x}{ENDING}", snapshot.window.end().strftime(TIME)));
+            service_dir.join(format!("{}-{run:08x}{ENDING}", snapshot.window.end().strftime(TIME)));
         let write = || -> io::Result<()> {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
             encoder.write_all(&serde_json::to_vec(snapshot)?)?;
             encoder.write_all(b"\n")?;
-            let directory = directory(&shelf)?;
+            let directory = directory(&service_dir)?;
             hand_over(
                 file::replace(&path, &encoder.finish()?, Readers::Owner)?,
                 &fs::fstat(&directory)?,
@@ -72,18 +72,18 @@ impl Store {
             let _ = fs::fsync(&directory);
             Ok(())
         };
-        write().with_context(|| format!("cannot write a snapshot to {}", shelf.display()))?;
+        write().with_context(|| format!("cannot write a snapshot to {}", service_dir.display()))?;
         Ok(path)
     }
 
-    /// Deletes the abandoned drafts and the expired snapshots of one snapshot's service. A file is
+    /// Deletes the abandoned temporary files and the expired snapshots of one snapshot's service. A file is
     /// taken for ours only if both its name and its contents are as [`Self::put`] makes them.
     pub fn prune(&self, service: &Snapshot, now: Timestamp) -> Result<()> {
-        let shelf = self.shelf(service);
+        let service_dir = self.service_dir(service);
         let older =
             |time: Timestamp, age: Duration| now.checked_sub(age).is_ok_and(|then| time < then);
         let prune = || -> io::Result<()> {
-            let directory = directory(&shelf)?;
+            let directory = directory(&service_dir)?;
             for entry in Dir::read_from(&directory)? {
                 let entry = entry?;
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -92,7 +92,9 @@ impl Store {
                         self.keep.is_some_and(|keep| older(time, keep))
                             && is_snapshot(&directory, name)
                     }
-                    None => draft_time(&directory, name).is_some_and(|time| older(time, ABANDONED)),
+                    None => {
+                        temp_file_time(&directory, name).is_some_and(|time| older(time, ABANDONED))
+                    }
                 };
                 if expired {
                     match fs::unlinkat(&directory, name, AtFlags::empty()) {
@@ -103,7 +105,7 @@ impl Store {
             }
             Ok(())
         };
-        prune().with_context(|| format!("cannot delete old snapshots in {}", shelf.display()))
+        prune().with_context(|| format!("cannot delete old snapshots in {}", service_dir.display()))
     }
 }
 
@@ -164,8 +166,8 @@ fn is_snapshot(directory: &OwnedFd, name: &OsStr) -> bool {
     GzDecoder::new(File::from(file)).read_exact(&mut found).is_ok() && found == opening.as_bytes()
 }
 
-/// When a draft of [`file::replace`] was last written, if this is one.
-fn draft_time(directory: &OwnedFd, name: &OsStr) -> Option<Timestamp> {
+/// When a temporary file of [`file::replace`] was last written, if this is one.
+fn temp_file_time(directory: &OwnedFd, name: &OsStr) -> Option<Timestamp> {
     let random = name.to_str()?.strip_prefix(".memleak-")?.strip_suffix(".tmp")?;
     u64::from_str_radix(random, 16).ok().filter(|_| random.len() == 16)?;
     Timestamp::from_second(fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok()?.st_mtime)
@@ -192,17 +194,18 @@ mod tests {
     fn a_name_tells_when_its_window_ended_and_cannot_leave_the_store() {
         let root = tempfile::tempdir().unwrap();
         let store = Store::open(root.path().into(), None).unwrap();
-        for (name, shelf) in [("api", "api"), ("../../x y", "_.._.._x_y"), ("..", "_.."), ("", "_")]
+        for (name, service_dir) in
+            [("api", "api"), ("../../x y", "_.._.._x_y"), ("..", "_.."), ("", "_")]
         {
             let snapshot = snapshot(name, Timestamp::UNIX_EPOCH);
             let path = store.put(&snapshot).unwrap();
-            assert_eq!(path.parent().unwrap(), root.path().join("web-3").join(shelf));
+            assert_eq!(path.parent().unwrap(), root.path().join("web-3").join(service_dir));
             assert_eq!(time_in_name(path.file_name().unwrap()), Some(snapshot.window.end()));
         }
     }
 
     #[test]
-    fn pruning_takes_only_this_services_expired_snapshots_and_old_drafts() {
+    fn pruning_takes_only_this_services_expired_snapshots_and_old_temp_files() {
         let root = tempfile::tempdir().unwrap();
         let store = Store::open(root.path().into(), Some(Duration::from_secs(86_400))).unwrap();
         let now = Timestamp::now() + SignedDuration::from_hours(2);
@@ -211,18 +214,18 @@ mod tests {
         };
         let [expired, fresh, other, impostor] =
             [put("api", 25), put("api", 23), put("db", 25), put("api", 26)];
-        let [saved, draft] = ["incident.json.gz", ".memleak-0123456789abcdef.tmp"]
+        let [saved, temp_file] = ["incident.json.gz", ".memleak-0123456789abcdef.tmp"]
             .map(|name| fresh.with_file_name(name));
         write(&impostor, "someone else's").unwrap();
         copy(&expired, &saved).unwrap();
-        write(&draft, "").unwrap();
+        write(&temp_file, "").unwrap();
 
         store
             .prune(&snapshot("api", now), Timestamp::now() - SignedDuration::from_hours(2))
             .unwrap();
-        assert!(draft.exists() && expired.exists());
+        assert!(temp_file.exists() && expired.exists());
         store.prune(&snapshot("api", now), now).unwrap();
-        assert_eq!([expired, draft].map(|path| path.exists()), [false; 2]);
+        assert_eq!([expired, temp_file].map(|path| path.exists()), [false; 2]);
         assert_eq!([fresh, other, impostor, saved].map(|path| path.exists()), [true; 4]);
     }
 }

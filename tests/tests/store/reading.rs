@@ -58,11 +58,14 @@ fn every_form_of_a_snapshot_gives_the_same_report() {
     let sorted_and_indented = format!("{:#}\n", serde_json::from_str::<Value>(&line).unwrap());
     let earlier = edited(|snapshot| snapshot["window"]["seconds"] = json!(1));
     let utf16 = format!("\u{feff}{line}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let forms: [(&str, Vec<u8>); 9] = [
+    let unmarked: Vec<u8> = line.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let forms: [(&str, Vec<u8>); 11] = [
         ("plain", line.clone().into()),
         ("jq", sorted_and_indented.clone().into()),
         ("windows", format!("\u{feff}{}", sorted_and_indented.replace('\n', "\r\n")).into()),
         ("powershell", utf16),
+        ("unmarked-gzipped", gzip(&unmarked)),
+        ("unmarked", unmarked),
         ("slurped", format!("[{earlier},{line}]").into()),
         ("log", format!("Attached to habits (pid 7).\n{earlier}{line}").into()),
         ("concatenated", [&gzip(earlier.as_bytes()), FIXTURE].concat()),

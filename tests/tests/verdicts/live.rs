@@ -54,7 +54,7 @@ fn a_small_leak_outranks_a_full_cache_on_jemalloc() {
     leak_beside_a_full_cache(Some(JEMALLOC));
 }
 
-/// It takes the size of every old block that is freed, which the short way must tell too.
+/// It takes the size of every old block that is freed, which the fast path must tell too.
 #[test]
 fn a_full_cache_is_not_growing_under_sampling() {
     let target = start(&habits(), None, &["fill", "cache", "requests"]);
@@ -84,9 +84,10 @@ fn each_habit_gets_its_verdict_and_the_last_report_shows_the_peak() {
     let report = watch(&mut memleak, "that all has settled", &bounded, |report| {
         is(report, "fill", "stable")
             && ["buffer", "bursts", "list"].iter().all(|leak| is(report, leak, "growing"))
-            && ["wobbling_cache", "hidden_leak"].iter().all(|it| is(report, it, "undecided"))
             && !is(report, "batches", "undecided")
     });
+    assert_verdict(&report, "wobbling_cache", &["undecided"]);
+    assert_verdict(&report, "hidden_leak", &["undecided"]);
     assert_verdict(&report, "once", &["stable"]);
     assert_grows(&report, "bursts", 130_000.0, 0.2);
     assert_grows(&report, "buffer", 1000.0, 0.2);

@@ -10,12 +10,13 @@ use jiff::Timestamp;
 use memleak_report::model::read::{LARGEST, Problem, Text};
 
 use super::store;
+use super::text::decode;
 
 /// A store is two directories deep, and people gather stores in directories of their own.
-const DEEPEST: usize = 6;
+const MAX_DEPTH: usize = 6;
 
 /// A file or a stream that should hold snapshots.
-pub struct Source {
+pub struct Input {
     path: PathBuf,
     /// All of a stream, which cannot be read a second time.
     piped: Option<Vec<u8>>,
@@ -23,7 +24,7 @@ pub struct Source {
     pub found: bool,
 }
 
-impl Source {
+impl Input {
     /// The file at `path`, standard input for `-`, or the `.json` and like files under a directory.
     /// Directories within it that cannot be listed are passed to `unlisted`.
     pub fn at(
@@ -45,7 +46,7 @@ impl Source {
             return Ok(named(Some(read_all(File::open(path)?, 0)?)));
         }
         let mut paths = Vec::new();
-        walk(path, DEEPEST, &mut paths, unlisted)?;
+        walk(path, MAX_DEPTH, &mut paths, unlisted)?;
         paths.sort_unstable();
         Ok(paths.into_iter().map(|path| Self { path, piped: None, found: true }).collect())
     }
@@ -78,12 +79,11 @@ impl Source {
         if let Some(kind) = other_archive(&text.bytes) {
             return Err(Problem::Foreign(format!("it is a {kind} file; unpack it first")));
         }
-        text.bytes = to_utf8(text.bytes);
         Ok(text)
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Named(&self.path).fmt(f)
     }
@@ -138,8 +138,9 @@ fn read_all(input: impl Read, expected: u64) -> Result<Vec<u8>, Problem> {
         return Err(Problem::TooLarge);
     }
     let mut bytes = Vec::with_capacity(expected as usize + 1);
-    input.take(LARGEST + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST { Err(Problem::TooLarge) } else { Ok(bytes) }
+    let mut input = input.take(LARGEST + 1);
+    decode(&mut input, &mut bytes)?;
+    if input.limit() == 0 { Err(Problem::TooLarge) } else { Ok(bytes) }
 }
 
 fn gunzip(packed: &[u8]) -> Result<Text, Problem> {
@@ -155,8 +156,9 @@ fn gunzip(packed: &[u8]) -> Result<Text, Problem> {
             return Err(Problem::TooLarge);
         }
     }
-    match MultiGzDecoder::new(packed).take(LARGEST + 1).read_to_end(&mut bytes) {
-        Ok(length) if length as u64 > LARGEST => Err(Problem::TooLarge),
+    let mut unpacked = MultiGzDecoder::new(packed).take(LARGEST + 1);
+    match decode(&mut unpacked, &mut bytes) {
+        Ok(_) if unpacked.limit() == 0 => Err(Problem::TooLarge),
         Ok(_) => Ok(Text { bytes, cut_short: false }),
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
             Ok(Text { bytes, cut_short: true })
@@ -176,16 +178,4 @@ fn other_archive(bytes: &[u8]) -> Option<&'static str> {
     let gnu_tar: (usize, &[u8], &str) = (257, b"ustar  \0", "tar");
     let has = |at: usize, mark| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
     marks.into_iter().chain([gnu_tar]).find(|&(at, mark, _)| has(at, mark)).map(|mark| mark.2)
-}
-
-/// PowerShell's `>` writes UTF-16. Text that starts with an ASCII character shows its byte order
-/// even without a mark.
-fn to_utf8(bytes: Vec<u8>) -> Vec<u8> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return bytes,
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16_lossy(&units).into_bytes()
 }
