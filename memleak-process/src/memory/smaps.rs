@@ -2,11 +2,11 @@
 //!
 //! Parsed as bytes and line by line: a path need not be UTF-8, and there may be 65,000 regions.
 
-use std::ffi::OsStr;
 use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStrExt;
 
 use super::{MAX_ADDRESS, Region, RegionKind};
+use crate::procfs::maps::Mapping;
 
 pub fn parse(mut smaps: impl BufRead) -> io::Result<Vec<Region>> {
     let (mut regions, mut line) = (Vec::<Region>::new(), Vec::new());
@@ -37,26 +37,11 @@ pub fn is_shared_memory(path: &[u8]) -> bool {
 }
 
 fn heading(line: &[u8]) -> Option<Region> {
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || str::from_utf8(fields.next()?).ok();
-    let (start, end) = field()?.split_once('-')?;
-    let (permissions, offset) = (field()?, hex(field()?)?);
-    let (major, minor) = field()?.split_once(':')?;
-    let device = rustix::fs::makedev(hex(major)? as u32, hex(minor)? as u32);
-    let inode = field()?.parse().ok()?;
-    let path = fields.next().unwrap_or_default().trim_ascii_start();
-    Some(Region {
-        range: hex(start)?..hex(end)?,
-        kind: kind(path, permissions.ends_with('s')),
-        readable: permissions.contains('r'),
-        writable: permissions.contains('w'),
-        executable: permissions.contains('x'),
-        path: OsStr::from_bytes(path).into(),
-        offset,
-        file_id: (device, inode),
-        ..Region::default()
-    })
+    let Mapping { range, readable, writable, executable, shared, offset, file_id, path } =
+        Mapping::parse(line)?;
+    let kind = kind(path.as_os_str().as_bytes(), shared);
+    let empty = Region::default();
+    Some(Region { range, kind, readable, writable, executable, path, offset, file_id, ..empty })
 }
 
 fn kind(path: &[u8], shared: bool) -> RegionKind {

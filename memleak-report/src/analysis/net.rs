@@ -13,7 +13,7 @@ use super::{Estimate, Level, SiteKey};
 /// How many classes beyond those that it was seen to use a site's sizes may lie.
 const REACH: usize = 24;
 
-/// The books of one size class, in blocks.
+/// The totals of one size class, in blocks.
 #[derive(Clone, Copy, Default)]
 struct Class {
     /// Frees of blocks that predate the attach.
@@ -82,7 +82,7 @@ impl Frees {
     }
 }
 
-/// One site's tallies, added up.
+/// One site's counters, added up.
 #[derive(Default)]
 struct Sum {
     level: Level,

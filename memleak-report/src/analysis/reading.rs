@@ -3,7 +3,7 @@
 use memleak_common::accounting::{SiteCounters, SiteCountersKey};
 use memleak_common::counters::{ClassCounters, Counters};
 
-/// All of it is cumulative, except that the tallies of a reclaimed stack disappear.
+/// All of it is cumulative, except that the counters of a reclaimed stack disappear.
 #[derive(Clone, Debug)]
 pub struct Reading {
     /// Since the attach.

@@ -9,9 +9,9 @@ use crate::model::{Judgement, Pattern};
 use crate::units;
 
 /// A trace shorter than this decides nothing. The first report, at 5 s by default, just does.
-const LEAST_SECONDS: f64 = 4.75;
+const MIN_SECONDS: f64 = 4.75;
 /// Nor do fewer windows than this.
-pub const LEAST_WINDOWS: usize = 3;
+pub const MIN_WINDOWS: usize = 3;
 
 pub const CONTESTED: &str = "shares a size class with another site, and either could be growing; \
     one trace that lasts until the older blocks have all been replaced would decide it";
@@ -193,7 +193,7 @@ impl Scale {
                 threshold,
             },
             Self::Windows => {
-                Rules { rises: LEAST_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0, threshold }
+                Rules { rises: MIN_WINDOWS, climb_seconds: 0.0, stall_seconds: 0.0, threshold }
             }
         }
     }
@@ -202,13 +202,13 @@ impl Scale {
     pub fn shortfall(self, seconds: f64, points: usize) -> Option<String> {
         let windows = points.saturating_sub(1);
         match self {
-            Self::Ticks => (seconds < LEAST_SECONDS).then(|| {
+            Self::Ticks => (seconds < MIN_SECONDS).then(|| {
                 let seen = units::seconds(seconds);
                 format!("seen for only {seen}; tracing for 5 s or more would decide it")
             }),
-            Self::Windows => (windows < LEAST_WINDOWS).then(|| {
-                let missing = LEAST_WINDOWS - windows;
-                format!("seen in only {windows} of the {LEAST_WINDOWS} windows needed; recording {missing} more would decide it")
+            Self::Windows => (windows < MIN_WINDOWS).then(|| {
+                let missing = MIN_WINDOWS - windows;
+                format!("seen in only {windows} of the {MIN_WINDOWS} windows needed; recording {missing} more would decide it")
             }),
         }
     }

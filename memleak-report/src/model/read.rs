@@ -12,7 +12,7 @@ use crate::units;
 /// The most that one file may hold, unpacked.
 pub const LARGEST: u64 = 256 << 20;
 /// A failed parse may have read to the end of the file, so after this many the rest is given up.
-const MOST_FAILURES: usize = 100;
+const MAX_FAILURES: usize = 100;
 
 /// A file's contents as UTF-8.
 pub struct Text {
@@ -58,7 +58,7 @@ pub fn documents<T: Document>(text: &Text, mut each: impl FnMut(usize, T)) -> Op
     let (mut at, mut good, mut bad, mut problem) = (0, 0, 0, None);
     loop {
         at += separators(&bytes[at..]);
-        if at == bytes.len() || bad > MOST_FAILURES {
+        if at == bytes.len() || bad > MAX_FAILURES {
             break;
         }
         let failure = if bytes[at] == b'{' {

@@ -9,7 +9,7 @@ use super::stack::{NO_STACK, Stacks, TRUNCATED, stand_in};
 use crate::model::{Kind, Snapshot, View};
 
 /// Beyond any real weight, and small enough for readers that add and scale in 64 bits.
-const MOST: u64 = 1 << 55;
+const MAX_VALUE: u64 = 1 << 55;
 
 /// The frame that is drawn on top of a growing site.
 pub const GROWING: &str = "[growing]";
@@ -37,7 +37,7 @@ pub fn lines(snapshot: &Snapshot, view: &View, weight: Weight, frames: Frames) -
     let ranks: Vec<_> = by_frame.iter().map(|name| rank(name)).collect();
 
     let mut merged = BTreeMap::<Vec<u32>, (u64, u64)>::new();
-    let mut room = MOST;
+    let mut room = MAX_VALUE;
     for site in &view.sites {
         let new = weight.of(site).min(room);
         room -= new;
@@ -57,7 +57,7 @@ pub fn lines(snapshot: &Snapshot, view: &View, weight: Weight, frames: Frames) -
         let path = root.map(rank).into_iter().chain(stack.iter().rev().map(|&i| ranks[i]));
         let path = path.chain(marked.then(|| rank(GROWING)));
         let sums = merged.entry(path.collect()).or_default();
-        *sums = (sums.0.saturating_add(old).min(MOST), sums.1 + new);
+        *sums = (sums.0.saturating_add(old).min(MAX_VALUE), sums.1 + new);
     }
     let line = |(path, (old, new)): (Vec<u32>, (u64, u64))| {
         let mut line = path.iter().map(|&rank| names[rank as usize]).collect::<Vec<_>>().join(";");

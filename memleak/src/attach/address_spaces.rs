@@ -17,7 +17,7 @@ use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
 use super::probes::Probes;
 use crate::bpf::features::with_sudo;
-use crate::bpf::{Kernel, monotonic_now};
+use crate::bpf::{BpfMaps, monotonic_now};
 
 /// One address space, as it was last described.
 pub struct Described {
@@ -76,7 +76,7 @@ impl Described {
 }
 
 pub struct AddressSpaces {
-    pub kernel: Arc<Kernel>,
+    pub maps: Arc<BpfMaps>,
     pub modules: Modules,
     pub layouts: Layouts,
     pub probes: Arc<Mutex<Probes>>,
@@ -156,11 +156,11 @@ impl AddressSpaces {
             loads,
             anchor,
         };
-        self.kernel.images.insert(&space_id, &image)?;
+        self.maps.images.insert(&space_id, &image)?;
         described.files = files;
         let probed = described.files.iter().filter(|file| !file.discovery.probes.is_empty());
         lock(&self.probes).set(space_id, pid, tid, probed.cloned().collect())?;
-        self.kernel.images.insert(&space_id, &Image { anchor: tid.get(), ..image })?;
+        self.maps.images.insert(&space_id, &Image { anchor: tid.get(), ..image })?;
         described.anchor = Some(tid);
         self.allocators.extend(described.files.iter().flat_map(|file| &file.discovery.allocators));
         Ok(())
@@ -172,15 +172,15 @@ impl AddressSpaces {
         (self.loads(pid, described.space_id).ok()?? != read).then_some(time)
     }
 
-    /// `None` if the process is no longer that generation.
+    /// `None` if the process is no longer in that address space.
     fn loads(&self, pid: u32, space_id: AddressSpaceId) -> Result<Option<u32>> {
-        let now = self.kernel.processes.get(&pid)?;
+        let now = self.maps.processes.get(&pid)?;
         Ok(now.filter(|now| now.space_id == space_id).map(|now| now.loads))
     }
 
     pub fn retire(&mut self, space_id: AddressSpaceId) {
         lock(&self.probes).remove(space_id);
-        let _ = self.kernel.images.remove(&space_id);
+        let _ = self.maps.images.remove(&space_id);
     }
 }
 

@@ -8,7 +8,7 @@ use memleak_common::process::{ListKey, Mapping};
 use memleak_common::stack::Frame;
 use rustc_hash::FxHashMap;
 
-use crate::bpf::Kernel;
+use crate::bpf::BpfMaps;
 
 /// The unwinder tries them one by one.
 const MAX_UNLOADED: usize = 32;
@@ -72,15 +72,15 @@ fn missing<'a>(some: &'a [Mapping], sorted: &[Mapping]) -> impl Iterator<Item = 
 }
 
 pub struct Layouts {
-    kernel: Arc<Kernel>,
+    maps: Arc<BpfMaps>,
     /// By their two lists, and with whether the last sweep found the layout unused.
     known: FxHashMap<[Vec<Mapping>; 2], (Arc<Layout>, bool)>,
     last_id: u32,
 }
 
 impl Layouts {
-    pub fn new(kernel: Arc<Kernel>) -> Self {
-        Self { kernel, known: FxHashMap::default(), last_id: 0 }
+    pub fn new(maps: Arc<BpfMaps>) -> Self {
+        Self { maps, known: FxHashMap::default(), last_id: 0 }
     }
 
     /// `earlier` is the process's last layout.
@@ -103,7 +103,7 @@ impl Layouts {
         self.known.insert(lists, (layout.clone(), false));
         for (index, mapping) in (0..).zip(layout.entries()) {
             let key = ListKey { list: layout.id, index };
-            self.kernel
+            self.maps
                 .mappings
                 .insert(&key, &mapping)
                 .context("there are too many executable mappings")?;
@@ -118,7 +118,7 @@ impl Layouts {
             let expired = std::mem::replace(was_unused, unused) && unused;
             if expired {
                 for index in 0..(layout.mappings.len() + layout.unloaded.len()) as u32 {
-                    let _ = self.kernel.mappings.remove(&ListKey { list: layout.id, index });
+                    let _ = self.maps.mappings.remove(&ListKey { list: layout.id, index });
                 }
             }
             !expired

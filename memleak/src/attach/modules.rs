@@ -19,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromZeros;
 
 use super::slots::Slots;
-use crate::bpf::Kernel;
+use crate::bpf::BpfMaps;
 use crate::bpf::features::{self, Hazard};
 
 pub struct MappedFile {
@@ -33,7 +33,7 @@ pub struct MappedFile {
 }
 
 pub struct Modules {
-    kernel: Arc<Kernel>,
+    maps: Arc<BpfMaps>,
     symbols: Arc<Symbols>,
     /// `None` if the heap is not traced.
     choice: Option<Choice>,
@@ -49,7 +49,7 @@ pub struct Modules {
 
 impl Modules {
     pub fn new(
-        kernel: Arc<Kernel>,
+        maps: Arc<BpfMaps>,
         symbols: Arc<Symbols>,
         choice: Option<Choice>,
         object: Option<PathBuf>,
@@ -62,7 +62,7 @@ impl Modules {
                  which costs more; {fixed_in} have the fix."
             )
         }));
-        Self { kernel, symbols, choice, object, files, ids, last_id: 0, slots, notes }
+        Self { maps, symbols, choice, object, files, ids, last_id: 0, slots, notes }
     }
 
     pub fn count(&self) -> usize {
@@ -116,7 +116,7 @@ impl Modules {
         for (id, rows) in self.ids.extract_if(|id, _| !used.contains(id)) {
             self.symbols.forget_module(id);
             for index in 0..rows.div_ceil(PAGE_ROWS as u32) {
-                let _ = self.kernel.rows.remove(&ListKey { list: id.0.into(), index });
+                let _ = self.maps.rows.remove(&ListKey { list: id.0.into(), index });
             }
         }
     }
@@ -161,7 +161,7 @@ impl Modules {
         }
         self.slots.assign(&mut discovery.probes);
         log::debug!(
-            "{}: {rows} unwind rows, {} probe sites",
+            "{}: {rows} unwind rows, {} probe points",
             path.display(),
             discovery.probes.len()
         );
@@ -196,7 +196,7 @@ impl Modules {
         let mut page = RowPage::new_zeroed();
         for (index, rows) in (0..).zip(rows.chunks(PAGE_ROWS)) {
             page[..rows.len()].copy_from_slice(rows);
-            self.kernel
+            self.maps
                 .rows
                 .insert(&ListKey { list: id.0.into(), index }, &page)
                 .context("the kernel's table is full")?;
@@ -226,8 +226,8 @@ impl Modules {
 
     fn note(&mut self, note: String) {
         /// A process can map any number of broken files.
-        const MOST: usize = 20;
-        if self.notes.len() < MOST {
+        const MAX_NOTES: usize = 20;
+        if self.notes.len() < MAX_NOTES {
             self.notes.insert(note);
         }
     }

@@ -11,14 +11,14 @@ use memleak_process::elf::Probe;
 
 use super::modules::MappedFile;
 use super::slots;
-use super::uprobes::{Anchor, Linker};
+use super::uprobes::{Anchor, UprobeAttacher};
 use crate::bpf::removal::{close, close_later};
-use crate::bpf::{Kernel, LinkKind, Links};
+use crate::bpf::{BpfMaps, LinkKind, Links};
 
 pub struct Probes {
     /// The best kind of link; a process whose main thread has gone can only have perf events.
     pub kind: LinkKind,
-    pub linker: Linker,
+    pub attacher: UprobeAttacher,
     processes: BTreeMap<AddressSpaceId, Attached>,
     closed: BTreeSet<u8>,
 }
@@ -40,10 +40,10 @@ struct Group {
 }
 
 impl Probes {
-    pub fn new(kernel: Arc<Kernel>, kind: LinkKind) -> Self {
+    pub fn new(maps: Arc<BpfMaps>, kind: LinkKind) -> Self {
         Self {
             kind,
-            linker: Linker::new(kernel),
+            attacher: UprobeAttacher::new(maps),
             processes: BTreeMap::new(),
             closed: BTreeSet::new(),
         }
@@ -70,7 +70,7 @@ impl Probes {
         let mapped = |group: &Group| files.iter().any(|file| Arc::ptr_eq(file, &group.file));
         let obsolete = process.take_links(|group| moved || !mapped(group));
         process.files = files;
-        let result = process.link_missing(&mut self.linker, &self.closed);
+        let result = process.link_missing(&mut self.attacher, &self.closed);
         close_later(obsolete);
         result
     }
@@ -93,7 +93,7 @@ impl Probes {
         let mut obsolete = Links::new();
         for process in self.processes.values_mut() {
             obsolete.extend(process.take_links(|group| !group.slots.is_disjoint(&self.closed)));
-            if let Err(error) = process.link_missing(&mut self.linker, &self.closed) {
+            if let Err(error) = process.link_missing(&mut self.attacher, &self.closed) {
                 log::debug!("{error:#}");
                 process.failure = Some(error.context("its probes were not put back"));
             }
@@ -127,7 +127,7 @@ impl Probes {
                         .wanted(file)
                         .filter(|probe| !self.closed.contains(&probe.cookie.slot));
                     let anchor = Anchor { tid, ..process.anchor };
-                    links.extend(self.linker.link(
+                    links.extend(self.attacher.link(
                         file.binary.file(),
                         anchor,
                         &open.collect::<Vec<_>>(),
@@ -152,7 +152,7 @@ impl Attached {
         self.groups.extract_if(.., |group| obsolete(group)).flat_map(|group| group.links).collect()
     }
 
-    /// A throw matters only where some call ends at an exit site, which the throw would skip.
+    /// A throw matters only where some call ends at an exit point, which the throw would skip.
     fn wanted<'a>(&self, file: &'a MappedFile) -> impl Iterator<Item = &'a Probe> + use<'a> {
         let mut all = self.files.iter().flat_map(|file| &file.discovery.probes);
         let has_exits = all.any(|probe| probe.cookie.role == Role::Exit);
@@ -163,7 +163,7 @@ impl Attached {
     }
 
     /// Frees are linked before allocations, and apart from them, since they are closed later.
-    fn link_missing(&mut self, linker: &mut Linker, closed: &BTreeSet<u8>) -> Result<()> {
+    fn link_missing(&mut self, attacher: &mut UprobeAttacher, closed: &BTreeSet<u8>) -> Result<()> {
         let stage =
             |slot: u8| u8::from(slot != slots::LOADER) + u8::from(slot > *slots::FREEING.end());
         for (now, file) in (0..3).flat_map(|now| self.files.iter().map(move |file| (now, file))) {
@@ -176,7 +176,7 @@ impl Attached {
             let probes: Vec<_> =
                 self.wanted(file).filter(|probe| missing(probe.cookie.slot)).collect();
             if !probes.is_empty() {
-                let links = linker.link(file.binary.file(), self.anchor, &probes);
+                let links = attacher.link(file.binary.file(), self.anchor, &probes);
                 let links =
                     links.with_context(|| format!("cannot probe {}", file.path.display()))?;
                 let slots = probes.iter().map(|probe| probe.cookie.slot).collect();

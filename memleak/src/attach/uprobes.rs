@@ -15,7 +15,7 @@ use memleak_process::elf::Probe;
 
 use crate::bpf::features::with_sudo;
 use crate::bpf::sys::{self, LinkKind, Placement, Purpose};
-use crate::bpf::{Kernel, Links, Relocated, removal};
+use crate::bpf::{BpfMaps, Links, Relocated, removal};
 
 /// The thread that probes are attached by. They then fire in all threads of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +24,14 @@ pub struct Anchor {
     pub kind: LinkKind,
 }
 
-pub struct Linker {
-    kernel: Arc<Kernel>,
+pub struct UprobeAttacher {
+    maps: Arc<BpfMaps>,
     programs: HashMap<LinkKind, OwnedFd>,
 }
 
-impl Linker {
-    pub fn new(kernel: Arc<Kernel>) -> Self {
-        Self { kernel, programs: HashMap::new() }
+impl UprobeAttacher {
+    pub fn new(maps: Arc<BpfMaps>) -> Self {
+        Self { maps, programs: HashMap::new() }
     }
 
     /// All of `probes`, or none.
@@ -54,15 +54,15 @@ impl Linker {
     ) -> Result<()> {
         // The held descriptor names the mapped file, whatever has become of its path.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        for Batch { kind, on_return, sites } in batches(anchor.kind, probes) {
+        for Batch { kind, on_return, points } in batches(anchor.kind, probes) {
             let at = Placement { path: &path, pid: anchor.tid, on_return };
             let program = self.program(kind)?;
             if kind == LinkKind::Perf {
-                for site in sites {
-                    links.push(sys::link_one(program, at, site).map_err(explain)?);
+                for point in points {
+                    links.push(sys::link_one(program, at, point).map_err(explain)?);
                 }
             } else {
-                links.push(sys::link_many(program, kind, at, &sites).map_err(explain)?);
+                links.push(sys::link_many(program, kind, at, &points).map_err(explain)?);
             }
         }
         Ok(())
@@ -71,40 +71,40 @@ impl Linker {
     fn program(&mut self, kind: LinkKind) -> Result<BorrowedFd<'_>> {
         let program: &OwnedFd = match self.programs.entry(kind) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(load(&self.kernel, kind)?),
+            Entry::Vacant(slot) => slot.insert(load(&self.maps, kind)?),
         };
         Ok(program.as_fd())
     }
 }
 
-/// Probe sites, each a file offset and a cookie, that are attached in one way.
+/// Probe points, each a file offset and a cookie, that are attached in one way.
 #[derive(Debug, PartialEq, Eq)]
 struct Batch {
     kind: LinkKind,
     on_return: bool,
-    sites: Vec<(u64, u64)>,
+    points: Vec<(u64, u64)>,
 }
 
-/// Only sites that can bear a return probe go into a session. In a process that it is not meant
+/// Only probe points that can bear a return probe go into a session. In a process that it is not meant
 /// for, a forked child or another tracer's target, a session skips its program and takes that for
 /// a wish to see the return.
 fn batches(kind: LinkKind, probes: &[&Probe]) -> Vec<Batch> {
-    let sites = |return_probe: bool, role: Option<Role>| {
+    let points = |return_probe: bool, role: Option<Role>| {
         let chosen = probes.iter().filter(|probe| probe.cookie.return_probe == return_probe);
         let word =
             |cookie: Cookie| Cookie { role: role.unwrap_or(cookie.role), ..cookie }.to_word();
         chosen.map(|probe| (probe.offset, word(probe.cookie))).collect::<Vec<_>>()
     };
-    let (plain, returning) = (sites(false, None), sites(true, None));
+    let (plain, returning) = (points(false, None), points(true, None));
     let batches = match kind {
         LinkKind::Session => [(LinkKind::Multi, false, plain), (kind, false, returning)],
         _ => [
-            (kind, true, sites(true, Some(Role::Exit))),
+            (kind, true, points(true, Some(Role::Exit))),
             (kind, false, [plain, returning].concat()),
         ],
     };
-    let batches = batches.into_iter().filter(|(.., sites)| !sites.is_empty());
-    batches.map(|(kind, on_return, sites)| Batch { kind, on_return, sites }).collect()
+    let batches = batches.into_iter().filter(|(.., points)| !points.is_empty());
+    batches.map(|(kind, on_return, points)| Batch { kind, on_return, points }).collect()
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
@@ -121,9 +121,9 @@ fn explain(error: io::Error) -> anyhow::Error {
     }
 }
 
-fn load(kernel: &Kernel, kind: LinkKind) -> Result<OwnedFd> {
+fn load(maps: &BpfMaps, kind: LinkKind) -> Result<OwnedFd> {
     let name = if kind == LinkKind::Session { "heap_session" } else { "heap" };
-    Relocated::new(kernel)?.load(name, Purpose::Uprobe(kind))
+    Relocated::new(maps)?.load(name, Purpose::Uprobe(kind))
 }
 
 #[cfg(test)]
@@ -141,8 +141,8 @@ mod tests {
         for kind in [LinkKind::Perf, LinkKind::Multi, LinkKind::Session] {
             let batches = batches(kind, &[&malloc, &throwing_new]);
             let offsets = |wanted: fn(&&Batch) -> bool| {
-                let sites = batches.iter().filter(wanted).flat_map(|batch| &batch.sites);
-                sites.map(|site| site.0).collect::<Vec<_>>()
+                let points = batches.iter().filter(wanted).flat_map(|batch| &batch.points);
+                points.map(|point| point.0).collect::<Vec<_>>()
             };
             assert_eq!(offsets(|batch| batch.on_return || batch.kind == LinkKind::Session), [1]);
             assert_eq!(offsets(|batch| !batch.on_return), [2, 1]);

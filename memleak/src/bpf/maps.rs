@@ -26,7 +26,7 @@ use crate::machine::OBJECT;
 pub const CLASSES_PER_STACK: u32 = 4;
 
 /// The maps. Nothing is pinned: they, and every probe, go when their descriptors close.
-pub struct Kernel {
+pub struct BpfMaps {
     pub shared: SharedPage,
     pub processes: Table<u32, Process>,
     pub images: Table<AddressSpaceId, Image>,
@@ -47,7 +47,7 @@ pub struct Kernel {
     pub descriptors: HashMap<String, OwnedFd>,
 }
 
-impl Kernel {
+impl BpfMaps {
     /// Makes the maps. The [`Ebpf`] keeps the programs, and the ring buffers.
     pub fn load(settings: &Settings) -> Result<(Self, Ebpf)> {
         features::check_kernel()?;
@@ -69,7 +69,7 @@ impl Kernel {
             |name| ebpf.map(name).and_then(data).with_context(|| format!("no eBPF map {name}"));
         let descriptors =
             ebpf.maps().filter_map(|(name, map)| Some((name, data(map)?.fd().as_fd())));
-        let kernel = Self {
+        let maps = Self {
             shared: SharedPage::new(map("SHARED")?)?,
             processes: Table::new(map("PROCESSES")?)?,
             images: Table::new(map("IMAGES")?)?,
@@ -91,12 +91,12 @@ impl Kernel {
         };
         // Made now, since they are needed when there is no room for anything else.
         for view in [View::Heap, View::Kernel] {
-            kernel.site_counters.insert(
+            maps.site_counters.insert(
                 &SiteCountersKey::new(StackId::lost(view), SizeClass(0)),
                 &SiteCounters::default(),
             )?;
         }
-        Ok((kernel, ebpf))
+        Ok((maps, ebpf))
     }
 
     pub fn counters(&self) -> io::Result<Counters> {
@@ -115,7 +115,7 @@ impl Kernel {
         sys::run(self.thin.as_fd(), &[key.space_id.0.into(), key.address, block.born, weight])
     }
 
-    /// Takes the heap blocks of address spaces that have ended out of the books.
+    /// Releases the heap blocks of address spaces that have ended.
     pub fn release_blocks(&self, ended: &[AddressSpaceId]) -> io::Result<()> {
         let mut result = Ok(());
         self.blocks.for_each(|key, _| {

@@ -15,7 +15,7 @@ pub mod sys;
 mod syscalls;
 mod table;
 
-pub use self::maps::{CLASSES_PER_STACK, Kernel};
+pub use self::maps::{CLASSES_PER_STACK, BpfMaps};
 pub use self::relocated::Relocated;
 pub use self::removal::Links;
 pub use self::ring::Ring;

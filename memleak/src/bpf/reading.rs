@@ -4,9 +4,9 @@ use std::io;
 
 use memleak_report::analysis::Reading;
 
-use super::maps::Kernel;
+use super::maps::BpfMaps;
 
-impl Kernel {
+impl BpfMaps {
     pub fn reading(&self, seconds: f64, anonymous_bytes: Option<u64>) -> io::Result<Reading> {
         let mut site_counters = Vec::new();
         self.site_counters.for_each(|key, counts| {

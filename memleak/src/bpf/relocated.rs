@@ -8,11 +8,11 @@ use aya::maps::MapData;
 use aya_obj::Object;
 
 use super::hooks::rejected;
-use super::maps::Kernel;
+use super::maps::BpfMaps;
 use super::sys::{self, Purpose};
 use crate::machine::OBJECT;
 
-/// The eBPF object, bound to the maps of a [`Kernel`].
+/// The eBPF object, bound to the maps of a [`BpfMaps`].
 pub struct Relocated {
     object: Object,
     btf: OwnedFd,
@@ -21,20 +21,20 @@ pub struct Relocated {
 }
 
 impl Relocated {
-    pub fn new(kernel: &Kernel) -> Result<Self> {
+    pub fn new(maps: &BpfMaps) -> Result<Self> {
         let mut object = Object::parse(OBJECT)?;
         let features = aya::features().btf().context("this kernel does not accept BTF")?;
         let btf = object.fixup_and_sanitize_btf(features)?.context("the eBPF object has no BTF")?;
         let btf = sys::load_btf(&btf.to_bytes())?;
 
-        let maps = std::mem::take(&mut object.maps);
-        let tail_calls = maps.get("NO_PROGRAMS").context("no eBPF map NO_PROGRAMS")?;
+        let defined = std::mem::take(&mut object.maps);
+        let tail_calls = defined.get("NO_PROGRAMS").context("no eBPF map NO_PROGRAMS")?;
         let tail_calls = MapData::create(tail_calls.clone(), "NO_PROGRAMS", None)?;
-        let descriptors = maps.iter().filter_map(|(name, map)| {
+        let descriptors = defined.iter().filter_map(|(name, map)| {
             let fd = if name == "NO_PROGRAMS" {
                 tail_calls.fd().as_fd()
             } else {
-                kernel.descriptors.get(name)?.as_fd()
+                maps.descriptors.get(name)?.as_fd()
             };
             Some((name.as_str(), fd.as_raw_fd(), map))
         });

@@ -15,7 +15,7 @@ use std::time::Duration;
 /// Probes last as long as these do. Close them with [`close`] or [`close_later`].
 pub type Links = Vec<OwnedFd>;
 
-const MOST_CLOSERS: usize = 32;
+const MAX_CLOSERS: usize = 32;
 /// In words of 16 bytes, which is how a stack is aligned.
 const STACK: usize = 2048;
 
@@ -23,7 +23,7 @@ const STACK: usize = 2048;
 /// which no process can be had is closed in this one.
 pub fn close(links: Vec<OwnedFd>) -> Duration {
     let Ok((gate, latch)) = std::io::pipe() else { return Duration::ZERO };
-    let shares = links.chunks(links.len().div_ceil(MOST_CLOSERS).max(1));
+    let shares = links.chunks(links.len().div_ceil(MAX_CLOSERS).max(1));
     let orders = shares.map(|share| Orders::new(share, gate.as_raw_fd(), latch.as_raw_fd()));
     let closers: Vec<_> = orders.filter_map(Closer::start).collect();
     drop(links);
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn what_is_handed_over_is_closed_and_nothing_else() {
-        for count in [0, 1, 2, MOST_CLOSERS + 1] {
+        for count in [0, 1, 2, MAX_CLOSERS + 1] {
             let (readers, writers): (Vec<_>, Vec<_>) =
                 (0..count).map(|_| std::io::pipe().unwrap()).unzip();
             let (mut other_reader, mut other_writer) = std::io::pipe().unwrap();

@@ -262,9 +262,9 @@ pub fn link_many(
     program: BorrowedFd,
     kind: LinkKind,
     at: Placement,
-    sites: &[(u64, u64)],
+    points: &[(u64, u64)],
 ) -> io::Result<OwnedFd> {
-    let (offsets, cookies): (Vec<u64>, Vec<u64>) = sites.iter().copied().unzip();
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = points.iter().copied().unzip();
     let mut attr = blank();
     attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attr.link_create.attach_type = kind.attach_type();
@@ -273,7 +273,7 @@ pub fn link_many(
     (multi.path, multi.pid, multi.flags) =
         (at.path.as_ptr() as u64, at.pid.get(), at.on_return.into());
     (multi.offsets, multi.cookies, multi.cnt) =
-        (offsets.as_ptr() as u64, cookies.as_ptr() as u64, sites.len() as u32);
+        (offsets.as_ptr() as u64, cookies.as_ptr() as u64, points.len() as u32);
     // SAFETY: the addresses are of a C string and of two lists of the stated length.
     unsafe { bpf_fd(BPF_LINK_CREATE, &mut attr) }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
 
-use super::maps::Kernel;
+use super::maps::BpfMaps;
 use super::relocated::Relocated;
 use super::sys::{self, Purpose};
 use super::{Links, btf, features, hooks, preemption, removal};
@@ -41,16 +41,16 @@ pub enum Syscalls {
 
 impl Syscalls {
     /// With nothing `wanted`, takes the better kind.
-    pub fn attach(kernel: &Kernel, ebpf: &mut Ebpf, wanted: Option<SyscallHooks>) -> Result<Self> {
+    pub fn attach(maps: &BpfMaps, ebpf: &mut Ebpf, wanted: Option<SyscallHooks>) -> Result<Self> {
         let reason = match wanted {
             Some(SyscallHooks::Functions) => {
-                return FunctionHooks::attach(kernel).map(Self::Functions);
+                return FunctionHooks::attach(maps).map(Self::Functions);
             }
             Some(SyscallHooks::Tracepoints) => "they were asked for".to_owned(),
             None if only_tracepoints_are_lossless() => {
                 "this kernel may preempt a hook on a function, and then skips calls".to_owned()
             }
-            None => match FunctionHooks::attach(kernel) {
+            None => match FunctionHooks::attach(maps) {
                 Ok(hooks) => return Ok(Self::Functions(hooks)),
                 Err(error) => {
                     log::debug!("{error:#}");
@@ -85,10 +85,10 @@ pub struct FunctionHooks {
 }
 
 impl FunctionHooks {
-    fn attach(kernel: &Kernel) -> Result<Self> {
+    fn attach(maps: &BpfMaps) -> Result<Self> {
         let names = CALLS.map(|(call, ..)| format!("{SYSCALL_PREFIX}{call}"));
         let ids = btf::function_ids(&names)?;
-        let object = Relocated::new(kernel)?;
+        let object = Relocated::new(maps)?;
         let mut hooks = Self::default();
         for (((_, entry, exit), name), id) in CALLS.into_iter().zip(&names).zip(ids) {
             let entry = entry.map(|program| (program, Purpose::FunctionEntry(id)));
@@ -103,7 +103,7 @@ impl FunctionHooks {
         // A hook attaches and stays silent if ftrace is switched off, or its function was inlined.
         make_each_call()?;
         ensure!(
-            kernel.shared.all_functions_heard(),
+            maps.shared.all_functions_heard(),
             "hooks on the kernel's functions do not run; is kernel.ftrace_enabled 0?"
         );
         Ok(hooks)

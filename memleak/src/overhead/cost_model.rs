@@ -10,19 +10,19 @@ use memleak_process::sync::lock;
 use memleak_report::analysis::estimate::ratio;
 
 use super::clocks::Clocks;
-use super::costs::{Calibration, Costs};
+use super::costs::{Calibration, ProbeCosts};
 use super::landmark::Landmark;
 use super::span::Span;
 use crate::bpf::LinkKind;
 use crate::session::Tracer;
 
-/// Keeps the account of what the probes have cost.
+/// Adds up what the probes have cost.
 pub struct CostModel {
     pub calibration: Calibration,
     clocks: Clocks,
     /// A call that is not recorded is spared its return probe too.
     declines_returns: bool,
-    pub last: Look,
+    pub last: CounterReading,
     /// The landmark while it counts, and its passes at the last look.
     counting: Option<(Arc<Landmark>, u64)>,
     total: Span,
@@ -34,7 +34,7 @@ impl CostModel {
     pub fn start(tracer: &Tracer) -> Result<Self> {
         let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
         let mut clocks = Clocks::default();
-        let last = Look::take(tracer, &mut clocks)?;
+        let last = CounterReading::take(tracer, &mut clocks)?;
         let declines_returns = lock(&tracer.probes).kind == LinkKind::Session;
         Ok(Self {
             calibration,
@@ -48,8 +48,8 @@ impl CostModel {
     }
 
     fn advance(&mut self, tracer: &Tracer) -> Result<()> {
-        let look = Look::take(tracer, &mut self.clocks)?;
-        let mut span = look.since(&self.last, self.calibration.costs, self.declines_returns);
+        let reading = CounterReading::take(tracer, &mut self.clocks)?;
+        let mut span = reading.since(&self.last, self.calibration.costs, self.declines_returns);
         if let Some((landmark, seen)) = &mut self.counting {
             let before = std::mem::replace(seen, landmark.passes());
             span.passes = seen.saturating_sub(before) as f64;
@@ -57,7 +57,7 @@ impl CostModel {
         }
         self.total += span;
         self.untaken += span;
-        self.last = look;
+        self.last = reading;
         Ok(())
     }
 
@@ -102,20 +102,20 @@ impl CostModel {
 
 /// The counters at one instant.
 #[derive(Clone)]
-pub struct Look {
+pub struct CounterReading {
     at: Instant,
     /// The target's CPU time, in seconds.
     cpu: f64,
     pub counters: Counters,
 }
 
-impl Look {
+impl CounterReading {
     fn take(tracer: &Tracer, clocks: &mut Clocks) -> Result<Self> {
         let cpu = clocks.read(&tracer.probes);
-        Ok(Self { at: Instant::now(), cpu, counters: tracer.kernel.counters()? })
+        Ok(Self { at: Instant::now(), cpu, counters: tracer.maps.counters()? })
     }
 
-    fn since(&self, earlier: &Self, costs: Costs, declines_returns: bool) -> Span {
+    fn since(&self, earlier: &Self, costs: ProbeCosts, declines_returns: bool) -> Span {
         let (now, then) = (&self.counters, &earlier.counters);
         let rise = |field: fn(&Counters) -> u64| field(now).saturating_sub(field(then)) as f64;
         let (allocations, frees) = (rise(|c| c.allocate_hits), rise(|c| c.free_hits));
@@ -132,7 +132,7 @@ impl Look {
             walks,
             passes: 0.0,
             cost: (allocations + frees) * costs.hit
-                - rise(|c| c.fast_path_hits) * costs.short_saving()
+                - rise(|c| c.fast_path_hits) * costs.fast_path_saving()
                 + rise(|c| c.stepped_hits) * costs.step
                 + returns * costs.on_return
                 + walk_cost,

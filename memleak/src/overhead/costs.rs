@@ -16,12 +16,12 @@ use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
 const PROGRAM: f64 = 0.3;
-/// The same at a hit that sampling passes over by the short way.
-const SHORT_WAY: f64 = 0.1;
+/// The same at a hit that sampling skips on the fast path.
+const FAST_PATH: f64 = 0.1;
 
 /// In seconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Costs {
+pub struct ProbeCosts {
     pub hit: f64,
     /// What is added if the kernel has to single-step the probed instruction.
     pub step: f64,
@@ -29,16 +29,16 @@ pub struct Costs {
     pub on_return: f64,
 }
 
-impl Costs {
-    /// How much less a hit costs if it goes the short way.
-    pub fn short_saving(self) -> f64 {
-        self.hit * (PROGRAM - SHORT_WAY) / (1.0 + PROGRAM)
+impl ProbeCosts {
+    /// How much less a hit costs if it takes the fast path.
+    pub fn fast_path_saving(self) -> f64 {
+        self.hit * (PROGRAM - FAST_PATH) / (1.0 + PROGRAM)
     }
 }
 
 /// Keeps a probe on memleak itself, since costs move with the load on the host.
 pub struct Calibration {
-    pub costs: Costs,
+    pub costs: ProbeCosts,
     refreshed: Instant,
     links: Links,
 }
@@ -51,15 +51,15 @@ impl Calibration {
         let pid = own_pid();
         let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
             let at = Placement { path: c"/proc/self/exe", pid, on_return };
-            let site = (file_offset(function as usize as u64)?, 0);
+            let point = (file_offset(function as usize as u64)?, 0);
             Ok(match kind {
-                LinkKind::Perf => sys::link_one(program.as_fd(), at, site)?,
-                _ => sys::link_many(program.as_fd(), kind, at, &[site])?,
+                LinkKind::Perf => sys::link_one(program.as_fd(), at, point)?,
+                _ => sys::link_many(program.as_fd(), kind, at, &[point])?,
             })
         };
         let links = vec![probe(emulated, false)?, probe(stepped, false)?, probe(returning, true)?];
         let trap = seconds_per_call(emulated);
-        let costs = Costs {
+        let costs = ProbeCosts {
             hit: trap * (1.0 + PROGRAM),
             step: (seconds_per_call(stepped) - trap).max(0.0),
             on_return: (seconds_per_call(returning) - trap).max(0.0) + trap * PROGRAM,
@@ -73,11 +73,11 @@ impl Calibration {
             return;
         }
         self.refreshed = Instant::now();
-        let Costs { hit, step, on_return } = self.costs;
+        let ProbeCosts { hit, step, on_return } = self.costs;
         let now = seconds_per_call(emulated) * (1.0 + PROGRAM);
         let factor = (now / hit).clamp(0.5, 2.0).powf(0.25);
         self.costs =
-            Costs { hit: hit * factor, step: step * factor, on_return: on_return * factor };
+            ProbeCosts { hit: hit * factor, step: step * factor, on_return: on_return * factor };
     }
 }
 

@@ -1,4 +1,4 @@
-//! The governor's thread: it looks at the counters, asks the policy, and moves the probes.
+//! The controller's thread: it looks at the counters, asks the policy, and moves the probes.
 
 use std::collections::BTreeSet;
 use std::mem::discriminant;
@@ -14,7 +14,7 @@ use memleak_process::sync::lock;
 use memleak_report::model::Method;
 
 use super::closing::Closing;
-use super::cost_model::{Look, Requests};
+use super::cost_model::{CounterReading, Requests};
 use super::landmark::{Flaw, Landmark};
 use super::meter::Meter;
 use super::policy::{Phase, Policy};
@@ -37,9 +37,9 @@ pub struct Driver<'a> {
     control: Control,
     /// The user's own choice.
     sampling: Sampling,
-    last: Look,
+    last: CounterReading,
     /// Where the time that busy probes are judged over begins.
-    recent: Look,
+    recent: CounterReading,
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
     closing: Closing,
@@ -54,7 +54,7 @@ impl<'a> Driver<'a> {
     /// Switches the probes on, and takes a first look at the target.
     pub fn start(shared: &'a Shared, budget: f64, control: Control) -> Result<Self> {
         shared.priority_refused.store(!take_priority(), Relaxed);
-        let look = lock(&shared.cost_model).last.clone();
+        let reading = lock(&shared.cost_model).last.clone();
         let mut driver = Self {
             shared,
             policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
@@ -63,8 +63,8 @@ impl<'a> Driver<'a> {
             job: JobControl::take()?,
             control,
             sampling: control.sampling,
-            recent: look.clone(),
-            last: look,
+            recent: reading.clone(),
+            last: reading,
             busy: BTreeSet::new(),
             closing: Closing::default(),
             landmark: Weak::new(),
@@ -94,7 +94,7 @@ impl<'a> Driver<'a> {
     }
 
     fn wait(&self) -> Duration {
-        self.job.stay_awake(self.policy.phase() != Phase::Rest || self.counting);
+        self.job.stay_awake(self.policy.phase() != Phase::Detached || self.counting);
         Duration::from_secs_f64(self.policy.wait())
     }
 
@@ -108,7 +108,7 @@ impl<'a> Driver<'a> {
             self.meter.disturbed(span);
         } else {
             self.meter.observe(phase, span);
-            if self.counting && phase == Phase::Rest {
+            if self.counting && phase == Phase::Detached {
                 self.meter.counted(span);
             }
         }
@@ -126,7 +126,7 @@ impl<'a> Driver<'a> {
             self.stop_counting();
         }
         self.publish();
-        if matches!(next, Phase::Trace { .. } | Phase::Rest) {
+        if matches!(next, Phase::Trace { .. } | Phase::Detached) {
             self.burst = None;
             lock(&self.shared.cost_model).calibration.refresh();
             if self.job.suspension_asked() {
@@ -169,7 +169,7 @@ impl<'a> Driver<'a> {
 
     fn set(&mut self, watch: Watch) {
         self.control.watch = watch;
-        self.shared.tracer.kernel.shared.set_control(self.control);
+        self.shared.tracer.maps.shared.set_control(self.control);
     }
 
     fn sampling_for(&self, phase: Phase) -> Sampling {
@@ -183,14 +183,14 @@ impl<'a> Driver<'a> {
     fn adjust(&mut self, phase: Phase) -> Result<()> {
         match phase {
             Phase::Trace { .. } => {
-                // Before the first block is drawn, so that no reading takes it for exact.
+                // Before the first block is sampled, so that no reading takes it for exact.
                 self.publish();
                 self.control.sampling = self.sampling_for(phase);
                 self.set(Watch::All);
             }
             // A probe that was left in may have become busy.
-            Phase::Rest if self.note_busy() => self.switch(phase)?,
-            Phase::Rest | Phase::Burst | Phase::Drain => {}
+            Phase::Detached if self.note_busy() => self.switch(phase)?,
+            Phase::Detached | Phase::Burst | Phase::FreesOnly => {}
         }
         Ok(())
     }
@@ -206,8 +206,8 @@ impl<'a> Driver<'a> {
     fn place_probes(&mut self, phase: Phase) {
         let out = |slot: &u8| match phase {
             Phase::Trace { .. } | Phase::Burst => false,
-            Phase::Drain => !slots::FREEING.contains(slot),
-            Phase::Rest => true,
+            Phase::FreesOnly => !slots::FREEING.contains(slot),
+            Phase::Detached => true,
         };
         let links =
             lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
@@ -239,8 +239,8 @@ impl<'a> Driver<'a> {
                     self.busy.clear();
                 }
             }
-            Phase::Drain | Phase::Rest => {
-                self.set(if next == Phase::Drain { Watch::Frees } else { Watch::Off });
+            Phase::FreesOnly | Phase::Detached => {
+                self.set(if next == Phase::FreesOnly { Watch::Frees } else { Watch::Off });
                 self.note_busy();
                 self.publish();
             }
@@ -284,9 +284,9 @@ impl<'a> Driver<'a> {
         self.job.suspend();
         self.place_probes(phase);
         let span = self.span()?;
-        self.meter.observe(Phase::Rest, span);
+        self.meter.observe(Phase::Detached, span);
         self.publish();
-        if phase != Phase::Rest {
+        if phase != Phase::Detached {
             self.begin_epoch(phase);
         }
         Ok(())

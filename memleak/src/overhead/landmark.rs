@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use crate::bpf::sys;
 
 /// Some threads' passes serve as well as those of all, if fewer.
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 /// Each time, counting goes on only if it has taken at most this share of the target's time after
 /// the first moment.
 const DEAREST_MEASURED: f64 = 0.2;
@@ -42,7 +42,7 @@ impl Landmark {
     /// `places` are threads, each with the address in its process.
     pub fn open(places: impl Iterator<Item = (NonZeroU32, u64)>, price: f64) -> io::Result<Self> {
         let counters = places
-            .take(MOST_THREADS)
+            .take(MAX_THREADS)
             .map(|(tid, address)| sys::count_executions(tid, address))
             .filter(|opened| !matches!(opened, Err(e) if e.raw_os_error() == Some(libc::ESRCH)))
             .collect::<io::Result<_>>()?;

@@ -10,7 +10,7 @@ use memleak_report::analysis::estimate::{Exposure, ratio};
 
 use super::passes::Passes;
 use super::policy::Phase;
-use super::span::{Pool, Span};
+use super::span::{PhaseTotals, Span};
 
 /// By these factors the true cost of the probes may differ from their calibrated one.
 const CHEAPER: f64 = 0.75;
@@ -23,8 +23,8 @@ const FASTEST: f64 = 3e8;
 #[derive(Default)]
 pub struct Meter {
     continuous: Span,
-    bursts: Pool,
-    drains: Pool,
+    bursts: PhaseTotals,
+    drains: PhaseTotals,
     /// The last span of each drain but the current one, and of that.
     drain_ends: (Span, Span),
     burst_count: f64,
@@ -46,7 +46,7 @@ pub struct Meter {
 impl Meter {
     /// Takes in the time that it took to move the probes for `next`.
     pub fn switched(&mut self, next: Phase, span: Span) {
-        if next == Phase::Drain {
+        if next == Phase::FreesOnly {
             // The frees were watched throughout.
             return self.observe(next, span);
         }
@@ -75,14 +75,14 @@ impl Meter {
                 self.bursts.add(span, self.cores);
                 *self.burst.get_or_insert_default() += span;
             }
-            Phase::Drain => {
+            Phase::FreesOnly => {
                 if self.burst.is_some() {
                     self.drains.add(span, self.cores);
                     self.drain_ends.1 = span;
                 }
                 self.disturbed(span);
             }
-            Phase::Rest => {
+            Phase::Detached => {
                 (self.cores, self.lead_in) = (ratio(span.cpu, span.seconds), None);
                 self.miss(span.seconds, span.cpu);
             }
@@ -141,7 +141,7 @@ impl Meter {
         bursts.frees > 0.05 * bursts.calls() && drains.seconds >= 0.05 * bursts.seconds
     }
 
-    fn telling_pool(&self) -> Pool {
+    fn telling_pool(&self) -> PhaseTotals {
         if self.drains_tell() { self.drains } else { self.bursts }
     }
 
@@ -181,7 +181,7 @@ impl Meter {
 
     /// The pace, given the `calls` made in `pool`. It is `kept_up` if the probes cost the target no
     /// work, and they never make it do more.
-    fn pace_in(&self, pool: Pool, calls: f64, kept_up: f64) -> (Estimate, f64) {
+    fn pace_in(&self, pool: PhaseTotals, calls: f64, kept_up: f64) -> (Estimate, f64) {
         let (cpu, cost) = (pool.total.cpu, pool.total.cost.min(pool.total.cpu));
         let net_of = |cost: f64| calls / (cpu - cost).max(calls / FASTEST).max(f64::MIN_POSITIVE);
         let grain = CLOCK_GRAIN * self.burst_count.sqrt();

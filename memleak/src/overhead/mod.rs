@@ -62,12 +62,12 @@ pub struct Status {
     /// The coarsest so far.
     pub method: Method,
     pub exposure: Exposure,
-    /// Whether [`Governor::find_landmark`] would improve the exposure.
+    /// Whether [`OverheadController::find_landmark`] would improve the exposure.
     pub needs_landmark: bool,
 }
 
 /// Switches the probes on and, if there is a budget, keeps them within it until it is dropped.
-pub struct Governor {
+pub struct OverheadController {
     budget: Budget,
     /// `None` if the heap is not traced.
     shared: Option<Arc<Shared>>,
@@ -86,13 +86,13 @@ struct Shared {
     tracer: Arc<Tracer>,
 }
 
-impl Governor {
+impl OverheadController {
     /// Returns once the target has been seen to be calm or busy, so that whatever is done to it
     /// after that counts as a change of load.
     pub fn start(tracer: Arc<Tracer>, budget: Budget) -> Result<Self> {
-        let mut governor = Self { budget, shared: None, thread: None };
+        let mut controller = Self { budget, shared: None, thread: None };
         if tracer.wants_heap() {
-            governor.shared = Some(Arc::new(Shared {
+            controller.shared = Some(Arc::new(Shared {
                 between_bursts: Mutex::default(),
                 status: Mutex::new(budget.first_status()),
                 cost_model: Mutex::new(CostModel::start(&tracer)?),
@@ -103,13 +103,13 @@ impl Governor {
             }));
         }
         let control = Control { watch: Watch::All, epoch: 1, sampling: budget.sampling };
-        let (Some(shared), Some(overhead)) = (governor.shared.clone(), budget.overhead) else {
-            tracer.kernel.shared.set_control(control);
-            return Ok(governor);
+        let (Some(shared), Some(overhead)) = (controller.shared.clone(), budget.overhead) else {
+            tracer.maps.shared.set_control(control);
+            return Ok(controller);
         };
 
         let ((stop, stopped), (started, starting)) = (mpsc::channel(), mpsc::channel());
-        let thread = Builder::new().name("governor".into()).spawn(move || {
+        let thread = Builder::new().name("overhead".into()).spawn(move || {
             match Driver::start(&shared, overhead, control) {
                 Ok(driver) => {
                     let _ = started.send(Ok(()));
@@ -118,9 +118,9 @@ impl Governor {
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
-        governor.thread = Some((stop, thread));
+        controller.thread = Some((stop, thread));
         starting.recv()?.context("cannot keep to an overhead budget; --exact does without one")?;
-        Ok(governor)
+        Ok(controller)
     }
 
     /// Runs `read` while no burst is under way, which would show half of its effects.
@@ -168,7 +168,7 @@ impl Governor {
     }
 }
 
-impl Drop for Governor {
+impl Drop for OverheadController {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.thread.take() {
             drop(stop);

@@ -6,7 +6,7 @@
 use memleak_report::analysis::Estimate;
 use memleak_report::analysis::estimate::{poisson, ratio};
 
-use super::span::{Pool, Span};
+use super::span::{PhaseTotals, Span};
 
 /// With fewer passes than this in bursts, chance is worse than any other way of telling.
 const FEWEST: f64 = 8.0;
@@ -37,7 +37,7 @@ pub struct Passes {
     earlier_landmarks: Sums,
     current: Sums,
     /// The bursts in which the current one was counted, and its passes had they not slowed it.
-    bursts: Pool,
+    bursts: PhaseTotals,
     unslowed: f64,
 }
 

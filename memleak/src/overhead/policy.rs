@@ -11,22 +11,22 @@ use super::span::Span;
 
 /// The share of the budget that is paid in. The rest is for what the costs leave out: a real server
 /// also pays for the caches that the probes displace, which can be half as much again or more.
-const AIM: f64 = 0.6;
+const REFILL_SHARE: f64 = 0.6;
 /// A method is taken up only if it needs no more than this share of what is paid in.
 const FITS: f64 = 0.8;
 /// How many allocations, and as many frees, a calm target may make at once and still be exact.
 const SPIKE_CALLS: f64 = 60_000.0;
 /// Recording fewer allocations than this share finds less than bursts do.
-const LEAST_SHARE: f64 = 0.05;
+const MIN_SHARE: f64 = 0.05;
 
 // Seconds.
 const WATCH: f64 = 0.02;
 const SLICE: f64 = 0.002;
-const LONGEST_BURST: f64 = 0.1;
-const LONGEST_DRAIN: f64 = 0.02;
+const MAX_BURST: f64 = 0.1;
+const MAX_FREES_ONLY: f64 = 0.02;
 /// The last span of a rest, which shows how busy the target is when left alone.
 const LEAD_IN: f64 = 0.04;
-const LONGEST_WAIT: f64 = 0.1;
+const MAX_WAIT: f64 = 0.1;
 /// Lets a reading of the counters fall between continuous tracing and the first burst.
 const FIRST_REST: f64 = 1.1;
 
@@ -37,9 +37,9 @@ pub enum Phase {
     /// They are in for a moment.
     Burst,
     /// Only frees are watched, for the sake of the blocks that were in use as tracing stopped.
-    Drain,
+    FreesOnly,
     /// The busy probes are out.
-    Rest,
+ Detached,
 }
 
 pub struct Policy {
@@ -48,7 +48,7 @@ pub struct Policy {
     may_sample: bool,
     phase: Phase,
     /// The CPU seconds that may be spent now.
-    credit: f64,
+    tokens: f64,
     /// What is left of [`SPIKE_CALLS`]; `None` until the target has been seen once.
     spare_calls: Option<f64>,
     /// The last half second of tracing, and the last few of everything.
@@ -63,14 +63,14 @@ pub struct Policy {
     /// For how long every burst has found a load that could be traced without a break.
     calm: Option<f64>,
     /// How much calm it takes to step up. It doubles with each relapse.
-    patience: f64,
+    backoff: f64,
     random: fastrand::Rng,
 }
 
 /// What must hold before the next burst.
 #[derive(Clone, Copy, Default)]
 struct Rest {
-    credit: f64,
+    tokens: f64,
     seconds: f64,
     /// Both will hold after the span that is under way.
     ending: bool,
@@ -82,7 +82,7 @@ impl Policy {
             budget,
             may_sample,
             phase: Phase::Trace { share: 1.0 },
-            credit: 0.0,
+            tokens: 0.0,
             spare_calls: None,
             traced: Span::default(),
             lately: Span::default(),
@@ -91,7 +91,7 @@ impl Policy {
             switch_cost: 0.0,
             rest: Rest::default(),
             calm: None,
-            patience: 1.0,
+            backoff: 1.0,
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -110,7 +110,7 @@ impl Policy {
 
     /// Whether the next span is meant to be the last before a burst.
     pub fn leads_in(&self) -> bool {
-        self.phase == Phase::Rest && self.rest.ending
+        self.phase == Phase::Detached && self.rest.ending
     }
 
     /// The CPU seconds that the probes took in each second, when they were last fully on.
@@ -122,9 +122,9 @@ impl Policy {
     pub fn wait(&self) -> f64 {
         match self.phase {
             Phase::Trace { .. } => WATCH,
-            Phase::Burst | Phase::Drain => SLICE,
-            Phase::Rest if self.rest.ending => LEAD_IN,
-            Phase::Rest => (self.rest_left() - LEAD_IN).clamp(SLICE, LONGEST_WAIT),
+            Phase::Burst | Phase::FreesOnly => SLICE,
+            Phase::Detached if self.rest.ending => LEAD_IN,
+            Phase::Detached => (self.rest_left() - LEAD_IN).clamp(SLICE, MAX_WAIT),
         }
     }
 
@@ -140,34 +140,34 @@ impl Policy {
         self.current += span;
         match self.phase {
             Phase::Trace { share } => self.watch(span, share),
-            Phase::Burst if self.is_over(self.quota(), LONGEST_BURST) => self.end_burst(),
-            Phase::Drain if self.is_over(self.quota() / 2.0, LONGEST_DRAIN) => self.begin_rest(),
+            Phase::Burst if self.is_over(self.quota(), MAX_BURST) => self.end_burst(),
+            Phase::FreesOnly if self.is_over(self.quota() / 2.0, MAX_FREES_ONLY) => self.begin_rest(),
             // A late charge for moving probes can put the end off again. The counting of passes
             // cannot, or it would do so every time.
-            Phase::Rest
+            Phase::Detached
                 if self.rest.ending && (span.passes > 0.0 || self.rest_left() <= LEAD_IN) =>
             {
                 self.end_rest();
             }
-            Phase::Rest => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
-            Phase::Burst | Phase::Drain => {}
+            Phase::Detached => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
+            Phase::Burst | Phase::FreesOnly => {}
         }
     }
 
     /// The CPU seconds that are paid in each second.
-    fn income(&self) -> f64 {
-        AIM * self.budget * self.lately.cores()
+    fn refill_rate(&self) -> f64 {
+        REFILL_SHARE * self.budget * self.lately.cores()
     }
 
     /// What a burst may cost: little, for the target's latency, but enough to be worth the switch.
     fn quota(&self) -> f64 {
-        let wanted = (0.4 * self.income()).max(3.0 * self.switch_cost);
+        let wanted = (0.4 * self.refill_rate()).max(3.0 * self.switch_cost);
         wanted.clamp(SLICE, 0.05 * self.lately.cores())
     }
 
     fn account(&mut self, span: Span) {
         self.lately.fade_into(span, 2.0);
-        self.credit += self.income() * span.seconds - span.cost;
+        self.tokens += self.refill_rate() * span.seconds - span.cost;
         if let Some(calm) = &mut self.calm {
             *calm += span.seconds;
         }
@@ -184,79 +184,79 @@ impl Policy {
 
     fn watch(&mut self, span: Span, share: f64) {
         self.traced.fade_into(span, 0.5);
-        self.settle_spike(span);
+        self.absorb_spike(span);
         // Sampling begins with an empty account, so it is allowed a small overdraft.
-        let overdrawn = self.credit < if share < 1.0 { -self.quota() } else { 0.0 };
+        let overdrawn = self.tokens < if share < 1.0 { -self.quota() } else { 0.0 };
         if share == 1.0 && !overdrawn {
             return;
         }
         match self.share_that_fits(self.traced) {
-            Some(next) if !overdrawn || self.credit > -self.quota() => {
+            Some(next) if !overdrawn || self.tokens > -self.quota() => {
                 self.phase = Phase::Trace { share: next };
             }
             _ => {
                 let relapse = self.current.seconds < 30.0;
-                self.patience = if relapse { (2.0 * self.patience).min(60.0) } else { 2.0 };
+                self.backoff = if relapse { (2.0 * self.backoff).min(60.0) } else { 2.0 };
                 self.spare_calls = Some(0.0);
                 self.rest.seconds = FIRST_REST;
                 self.calm = None;
-                self.enter(Phase::Drain);
+                self.enter(Phase::FreesOnly);
             }
         }
     }
 
     /// Pays an overdraft out of the spare calls, and turns unused credit back into them.
-    fn settle_spike(&mut self, span: Span) {
+    fn absorb_spike(&mut self, span: Span) {
         // A target that is busy from the start gets none: they would be one long stall.
-        let calm = span.cost < 4.0 * self.income() * span.seconds;
+        let calm = span.cost < 4.0 * self.refill_rate() * span.seconds;
         let spare = self.spare_calls.unwrap_or(if calm { SPIKE_CALLS } else { 0.0 });
         let price = ratio(self.traced.cost, self.traced.allocations.max(self.traced.frees));
-        let surplus = (self.credit - self.quota()).max(0.0);
-        let paid = (-self.credit).clamp(0.0, spare * price);
-        self.credit += paid - surplus;
+        let surplus = (self.tokens - self.quota()).max(0.0);
+        let paid = (-self.tokens).clamp(0.0, spare * price);
+        self.tokens += paid - surplus;
         let calls = if price > 0.0 { (surplus - paid) / price } else { SPIKE_CALLS };
         self.spare_calls = Some((spare + calls).clamp(0.0, SPIKE_CALLS));
     }
 
     /// The share of allocations that could be recorded without a break under the load in `span`.
     fn share_that_fits(&self, span: Span) -> Option<f64> {
-        let room = FITS * self.income() * span.seconds - (span.cost - span.walk_cost);
+        let room = FITS * self.refill_rate() * span.seconds - (span.cost - span.walk_cost);
         if !self.may_sample || span.walks == 0.0 {
             return (room >= span.walk_cost).then_some(1.0);
         }
         let share = room / (span.allocations * span.walk_cost / span.walks);
-        (share >= LEAST_SHARE).then_some(share.min(1.0))
+        (share >= MIN_SHARE).then_some(share.min(1.0))
     }
 
     fn end_burst(&mut self) {
         self.traced = self.current;
         self.calm = self.share_that_fits(self.current).map(|_| self.calm.unwrap_or(0.0));
         self.rest.seconds = 0.0;
-        self.enter(Phase::Drain);
+        self.enter(Phase::FreesOnly);
     }
 
     fn begin_rest(&mut self) {
         // Waiting for a random credit spreads the bursts over every phase of the target's rhythms.
-        self.rest.credit = self.random.f64() * 1.5 * self.quota();
-        self.rest.seconds = self.rest.seconds.max(self.random.f64() * 2.0 * LONGEST_BURST);
+        self.rest.tokens = self.random.f64() * 1.5 * self.quota();
+        self.rest.seconds = self.rest.seconds.max(self.random.f64() * 2.0 * MAX_BURST);
         self.rest.ending = false;
-        self.enter(Phase::Rest);
+        self.enter(Phase::Detached);
     }
 
     fn rest_left(&self) -> f64 {
         // Moving a probe holds up forks all over the host, so a slow switch is made a rare one.
         let seconds = self.rest.seconds.max(5.0 * self.switching.seconds);
-        (seconds - self.current.seconds).max((self.rest.credit - self.credit) / self.income())
+        (seconds - self.current.seconds).max((self.rest.tokens - self.tokens) / self.refill_rate())
     }
 
     fn end_rest(&mut self) {
         self.switch_cost += (self.switching.cost - self.switch_cost) / 4.0;
         self.switching = Span::default();
-        self.credit = self.credit.min(1.5 * self.quota());
-        let calm = self.calm.is_some_and(|calm| calm >= self.patience);
+        self.tokens = self.tokens.min(1.5 * self.quota());
+        let calm = self.calm.is_some_and(|calm| calm >= self.backoff);
         match self.share_that_fits(self.traced).filter(|_| calm) {
             Some(share) => {
-                self.credit = self.credit.max(self.quota());
+                self.tokens = self.tokens.max(self.quota());
                 self.enter(Phase::Trace { share });
             }
             None => self.enter(Phase::Burst),

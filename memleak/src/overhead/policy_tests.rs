@@ -83,11 +83,11 @@ impl Service {
             let span = match phase {
                 Phase::Trace { share } => self.serve(wait, [1.0, 1.0], share),
                 Phase::Burst => self.serve(wait, [1.0, 1.0], 1.0),
-                Phase::Drain => self.serve(wait, [0.0, 1.0], 0.0),
-                Phase::Rest => self.serve(wait, [0.0, 0.0], 0.0),
+                Phase::FreesOnly => self.serve(wait, [0.0, 1.0], 0.0),
+                Phase::Detached => self.serve(wait, [0.0, 0.0], 0.0),
             };
             self.meter.observe(phase, span);
-            if self.counting && phase == Phase::Rest {
+            if self.counting && phase == Phase::Detached {
                 self.meter.counted(span);
             }
             self.policy.observe(span);

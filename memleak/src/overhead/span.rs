@@ -61,13 +61,13 @@ impl AddAssign for Span {
 
 /// Spans of one phase.
 #[derive(Clone, Copy, Default)]
-pub struct Pool {
+pub struct PhaseTotals {
     pub total: Span,
     /// The CPU time that the target would have used in them without probes.
     pub undisturbed_cpu: f64,
 }
 
-impl Pool {
+impl PhaseTotals {
     /// `cores` are those that the target used when it was last left alone.
     pub fn add(&mut self, span: Span, cores: f64) {
         self.total += span;

@@ -18,9 +18,9 @@ use crate::bpf::{LinkKind, Ring, monotonic_now};
 use crate::regions::RegionFeed;
 
 /// As many as the ring buffer holds.
-const MOST_EVENTS: usize = 1 << 14;
+const MAX_EVENTS: usize = 1 << 14;
 /// More exited processes than this are dropped without waiting for a report.
-const MOST_EXITED: usize = 256;
+const MAX_EXITED: usize = 256;
 /// After this many readings of the mappings in a row that find nothing new, as when plugins come and
 /// go, the loader's events wait for the next tick. A stack that leads into new code does not.
 const MAX_IDLE_READINGS: u32 = 8;
@@ -33,7 +33,7 @@ pub struct ProcessManager {
     /// Address spaces that are gone, and whose heap blocks are still recorded.
     ended: Vec<AddressSpaceId>,
     /// Untraced children that may have inherited breakpoints.
-    strays: Vec<u32>,
+    untraced_children: Vec<u32>,
     pub gaps: Gaps,
 }
 
@@ -43,16 +43,16 @@ impl ProcessManager {
         events: Ring<LifeEvent>,
         regions: Arc<Mutex<RegionFeed>>,
     ) -> Self {
-        let (traced, ended, strays, gaps) = Default::default();
-        Self { spaces, events, regions, traced, ended, strays, gaps }
+        let (traced, ended, untraced_children, gaps) = Default::default();
+        Self { spaces, events, regions, traced, ended, untraced_children, gaps }
     }
 
     /// Starts on a process that was running before, unless the probes have just seen it forked.
     pub fn adopt(&mut self, process: Process) -> Result<()> {
-        let (kernel, pid) = (self.spaces.kernel.clone(), process.pid);
-        let space_id = kernel.shared.new_space_id();
+        let (maps, pid) = (self.spaces.maps.clone(), process.pid);
+        let space_id = maps.shared.new_space_id();
         let record = record::Process { space_id, loads: 0, asked_at: 0 };
-        if !kernel
+        if !maps
             .processes
             .insert_new(&pid, &record)
             .context("there are too many processes to trace")?
@@ -61,7 +61,7 @@ impl ProcessManager {
         }
         // Had it exited first, no probe would remove the entry before the PID is used again.
         if process.has_exited() {
-            kernel.processes.remove(&pid)?;
+            maps.processes.remove(&pid)?;
         }
         ensure!(!process.has_exited(), "process {pid} exited while memleak was attaching");
         let index = self.add(pid, Some(process), space_id);
@@ -72,7 +72,7 @@ impl ProcessManager {
     /// traced process, and the next round to those forked by one that was not traced yet.
     pub fn adopt_descendants(&mut self) {
         for _ in 0..4 {
-            self.pump();
+            self.drain_events();
             let found =
                 process::descendants(&self.running().map(|traced| traced.pid).collect::<Vec<_>>());
             if found.is_empty() {
@@ -97,9 +97,9 @@ impl ProcessManager {
     }
 
     /// Acts on the events that are waiting. A process is described once for all of its events.
-    pub fn pump(&mut self) {
+    pub fn drain_events(&mut self) {
         let mut changed: Vec<LifeEvent> = Vec::new();
-        for event in self.events.take(MOST_EVENTS) {
+        for event in self.events.take(MAX_EVENTS) {
             if self.apply(&event) && changed.iter().all(|first| first.space_id != event.space_id) {
                 changed.push(event);
             }
@@ -121,7 +121,7 @@ impl ProcessManager {
         let is_news = self.traced[index].described.finds != finds;
         let left_a_gap = match event.change {
             Change::UnknownCode => {
-                self.traced[index].patience.update(is_news);
+                self.traced[index].backoff.update(is_news);
                 is_news
             }
             Change::Remapped => is_news,
@@ -144,7 +144,7 @@ impl ProcessManager {
         match change {
             Change::Forked if space_id.0 == 0 => {
                 self.gaps.untraced_children += 1;
-                self.strays.push(pid);
+                self.untraced_children.push(pid);
                 return false;
             }
             Change::Forked => {
@@ -170,7 +170,7 @@ impl ProcessManager {
             Change::UnknownCode => {
                 return self
                     .index_of(space_id)
-                    .is_some_and(|index| self.traced[index].patience.is_due());
+                    .is_some_and(|index| self.traced[index].backoff.is_due());
             }
             Change::Remapped => {
                 return self.index_of(space_id).is_some_and(|index| {
@@ -209,7 +209,7 @@ impl ProcessManager {
     /// Whether the process is still the one that was described, and not on its way out.
     fn is_stable(&self, index: usize) -> bool {
         let traced = &self.traced[index];
-        let record = self.spaces.kernel.processes.get(&traced.pid).ok().flatten();
+        let record = self.spaces.maps.processes.get(&traced.pid).ok().flatten();
         record.is_some_and(|record| record.space_id == traced.described.space_id)
             && traced.process.as_ref().and_then(Process::live_thread).is_some()
     }
@@ -274,11 +274,11 @@ impl ProcessManager {
 
     /// The work of a tick: catches up, looks at each process, and tidies. Returns, in order, the
     /// address spaces whose blocks can now be released.
-    pub fn tend(&mut self, events_were_lost: bool) -> Vec<AddressSpaceId> {
+    pub fn tick(&mut self, events_were_lost: bool) -> Vec<AddressSpaceId> {
         let running =
             self.running().filter(|traced| traced.process.as_ref().is_none_or(Process::has_exited));
         let exited: Vec<_> = running.map(|traced| traced.described.space_id).collect();
-        self.pump();
+        self.drain_events();
         for space_id in exited {
             if let Some(index) = self.index_of(space_id) {
                 self.finish(index, Exit::default());
@@ -293,8 +293,8 @@ impl ProcessManager {
 
         self.catch_up_with_loaders();
         self.note_missing_probes();
-        self.clear_strays();
-        let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MOST_EXITED);
+        self.unprobe_children();
+        let mut excess = (self.traced.len() - self.running().count()).saturating_sub(MAX_EXITED);
         self.drop_exited(|_| excess.checked_sub(1).map(|left| excess = left).is_some());
         self.spaces.layouts.sweep();
         self.ended.sort_unstable();
@@ -314,13 +314,13 @@ impl ProcessManager {
         }
     }
 
-    pub fn has_strays(&self) -> bool {
-        !self.strays.is_empty()
+    pub fn has_untraced_children(&self) -> bool {
+        !self.untraced_children.is_empty()
     }
 
     /// Takes the breakpoints out of untraced children, unless an exec or an exit has done so.
-    pub fn clear_strays(&mut self) {
-        if std::mem::take(&mut self.strays).into_iter().any(process::is_plain_fork)
+    pub fn unprobe_children(&mut self) {
+        if std::mem::take(&mut self.untraced_children).into_iter().any(process::is_plain_fork)
             && let Err(error) = lock(&self.spaces.probes).clear_children()
         {
             log::debug!("cannot clear the probes from untraced children: {error:#}");
@@ -332,10 +332,10 @@ impl ProcessManager {
         let mut records = Vec::new();
         let _ = self
             .spaces
-            .kernel
+            .maps
             .processes
             .for_each(|&pid, record| records.push((pid, record.space_id)));
-        self.pump();
+        self.drain_events();
         for (pid, space_id) in records {
             let index = match self
                 .traced

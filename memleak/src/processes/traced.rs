@@ -23,7 +23,7 @@ pub struct Traced {
     /// When its tracing began, and when it was last looked at.
     pub usage: [Usage; 2],
     memfds: Memfds,
-    pub(super) patience: Patience,
+    pub(super) backoff: Backoff,
 }
 
 impl Traced {
@@ -38,7 +38,7 @@ impl Traced {
             described: Described::new(space_id),
             usage: Default::default(),
             memfds: Memfds::default(),
-            patience: Patience { pause: Duration::ZERO, due: Instant::now() },
+            backoff: Backoff { pause: Duration::ZERO, due: Instant::now() },
         }
     }
 
@@ -66,12 +66,12 @@ impl Traced {
 /// When to heed the unwinder's next request to read the mappings. A guess that leads nowhere asks
 /// on every call, and each reading holds up the target's own `mmap`s; so the pause doubles for as
 /// long as there is nothing new.
-pub(super) struct Patience {
+pub(super) struct Backoff {
     pause: Duration,
     due: Instant,
 }
 
-impl Patience {
+impl Backoff {
     pub fn is_due(&self) -> bool {
         self.due <= Instant::now()
     }

@@ -7,15 +7,15 @@ use memleak_common::event::MappingCall;
 use memleak_common::process::AddressSpaceId;
 
 use super::Regions;
-use crate::bpf::{Kernel, Ring};
+use crate::bpf::{BpfMaps, Ring};
 
 /// More than the ring buffer holds, so that one pass empties it.
-const MOST_CALLS: usize = 1 << 15;
+const MAX_CALLS: usize = 1 << 15;
 /// Draining `PAGES` visits all its buckets, however few faults there were.
-const LEAST_BETWEEN_DRAINS: Duration = Duration::from_millis(50);
+const MIN_BETWEEN_DRAINS: Duration = Duration::from_millis(50);
 
 pub struct RegionFeed {
-    pub kernel: Arc<Kernel>,
+    pub maps: Arc<BpfMaps>,
     pub calls: Ring<MappingCall>,
     pub regions: Regions,
     pub faults: bool,
@@ -25,7 +25,7 @@ pub struct RegionFeed {
 impl RegionFeed {
     /// Answers the kernel side, which wakes the program when calls or faults pile up.
     pub fn take_calls(&mut self) {
-        if self.faults && self.regions.since_refresh() >= LEAST_BETWEEN_DRAINS {
+        if self.faults && self.regions.since_refresh() >= MIN_BETWEEN_DRAINS {
             self.refresh(false);
         } else {
             self.apply_calls();
@@ -33,7 +33,7 @@ impl RegionFeed {
     }
 
     fn apply_calls(&mut self) {
-        self.calls.take(MOST_CALLS).iter().for_each(|call| self.regions.apply(call));
+        self.calls.take(MAX_CALLS).iter().for_each(|call| self.regions.apply(call));
     }
 
     /// Brings the holdings up to now.
@@ -42,7 +42,7 @@ impl RegionFeed {
             let cut = crate::bpf::monotonic_now();
             if self.faults
                 && let Err(error) =
-                    self.kernel.pages.drain(|key, page| self.regions.fault(key, page))
+                    self.maps.pages.drain(|key, page| self.regions.fault(key, page))
             {
                 log::debug!("cannot read the page faults: {error}");
             }

@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 /// Memory within which a release can make room for something new: mappings of one backing and
 /// about one length, or all pages of one backing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pool {
+pub struct Bucket {
     pub backing: Option<Backing>,
     pub class: SizeClass,
 }
 
-/// What one stack has outstanding in one pool.
+/// What one stack has outstanding in one bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Held {
     pub bytes: u64,
@@ -26,39 +26,39 @@ pub struct Held {
 /// One view of one address space.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holdings {
-    pub held: FxHashMap<(StackId, Pool), Held>,
+    pub held: FxHashMap<(StackId, Bucket), Held>,
     /// Bytes from before the attach that were given back, with nothing put in their place.
-    pub released: FxHashMap<Pool, u64>,
+    pub released: FxHashMap<Bucket, u64>,
     /// All bytes from before the attach that are gone or inherited.
     pub replaced: u64,
 }
 
 impl Holdings {
-    pub fn hold(&mut self, stack: StackId, pool: Pool, more: Held) {
-        let held = self.held.entry((stack, pool)).or_default();
+    pub fn hold(&mut self, stack: StackId, bucket: Bucket, more: Held) {
+        let held = self.held.entry((stack, bucket)).or_default();
         held.bytes += more.bytes;
         held.count += more.count;
         held.inherited += more.inherited;
     }
 
-    /// Calls `each` with every stack's share of every pool, its net growth, and its net if all the
-    /// pool's releases were its own. Which stack replaced released memory is not known: at most it
+    /// Calls `each` with every stack's share of every bucket, its net growth, and its net if all the
+    /// bucket's releases were its own. Which stack replaced released memory is not known: at most it
     /// was this one as far as it can have been, and at least where the others' does not suffice.
     fn net(&self, mut each: impl FnMut(SiteKey, Held, Estimate, f64)) {
-        let mut gained = FxHashMap::<Pool, u64>::default();
-        for (&(_, pool), held) in &self.held {
-            *gained.entry(pool).or_default() += held.bytes - held.inherited;
+        let mut gained = FxHashMap::<Bucket, u64>::default();
+        for (&(_, bucket), held) in &self.held {
+            *gained.entry(bucket).or_default() += held.bytes - held.inherited;
         }
-        for (&(stack, pool), &held) in &self.held {
-            let (own, all) = ((held.bytes - held.inherited) as f64, gained[&pool] as f64);
-            let released = self.released.get(&pool).copied().unwrap_or(0) as f64;
+        for (&(stack, bucket), &held) in &self.held {
+            let (own, all) = ((held.bytes - held.inherited) as f64, gained[&bucket] as f64);
+            let released = self.released.get(&bucket).copied().unwrap_or(0) as f64;
             let left = (all - released).max(0.0);
             let net = Estimate {
                 value: if left == all { own } else { own * left / all },
                 low: (left - (all - own)).max(0.0),
                 high: own.min(left),
             };
-            each(SiteKey { stack, backing: pool.backing }, held, net, own - released);
+            each(SiteKey { stack, backing: bucket.backing }, held, net, own - released);
         }
     }
 }
@@ -118,23 +118,23 @@ mod tests {
     use super::*;
 
     fn net(held: &[(u16, u64)], released: u64) -> Vec<[f64; 3]> {
-        let pool = |class| Pool { backing: None, class: SizeClass(class) };
+        let bucket = |class| Bucket { backing: None, class: SizeClass(class) };
         let mut holdings = Holdings::default();
         for (stack, &(class, bytes)) in (0..).zip(held) {
-            holdings.hold(StackId(stack), pool(class), Held { bytes, count: 1, inherited: 0 });
+            holdings.hold(StackId(stack), bucket(class), Held { bytes, count: 1, inherited: 0 });
         }
-        holdings.released.insert(pool(1), released);
+        holdings.released.insert(bucket(1), released);
         let levels = Taken::default().levels([&holdings].into_iter());
         levels.iter().map(|(_, l)| [l.net_bytes.low, l.net_bytes.value, l.net_bytes.high]).collect()
     }
 
     #[test]
-    fn a_release_offsets_only_its_own_pool() {
+    fn a_release_offsets_only_its_own_bucket() {
         assert_eq!(net(&[(1, 100), (2, 50)], 500), [[0.0; 3], [50.0; 3]]);
     }
 
     #[test]
-    fn stacks_that_share_a_pool_get_a_range() {
+    fn stacks_that_share_a_bucket_get_a_range() {
         assert_eq!(net(&[(1, 90), (1, 10)], 50), [[40.0, 45.0, 50.0], [0.0, 5.0, 10.0]]);
     }
 }

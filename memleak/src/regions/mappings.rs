@@ -8,12 +8,12 @@ use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
 
 use super::call::Mapped;
-use super::holdings::{Held, Holdings, Pool};
+use super::holdings::{Held, Holdings, Bucket};
 use super::listing::Listed;
 use super::ranges::{Ranges, Span};
 
 /// The kernel joins neighbouring mappings, so its own limit on their number does not bound ours.
-const MOST_AREAS: usize = 1 << 20;
+const MAX_AREAS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Area {
@@ -51,7 +51,7 @@ pub struct Mappings {
     areas: Ranges<Area>,
     /// When the mappings from before the attach were read.
     adopted: Option<u64>,
-    released: FxHashMap<Pool, u64>,
+    released: FxHashMap<Bucket, u64>,
     /// Mappings left out because there were too many.
     pub dropped: u64,
 }
@@ -75,7 +75,7 @@ impl Mappings {
     pub fn map(&mut self, call: &MappingCall, mapped: &Mapped) -> Backing {
         let Mapped { span, file, accessible, overlays } = mapped.clone();
         let new = Area::new(Some(call.stack), call.returned, &span, file, accessible);
-        if self.areas.len() >= MOST_AREAS {
+        if self.areas.len() >= MAX_AREAS {
             self.dropped += 1;
             self.unmap(call, span);
             return new.backing();
@@ -152,7 +152,7 @@ impl Mappings {
             // The kernel lists neighbours as one, so only the release shows the length.
             let length = span.end - span.start;
             let class = SizeClass::of_slab_request(length);
-            *self.released.entry(Pool { backing: Some(area.backing()), class }).or_default() +=
+            *self.released.entry(Bucket { backing: Some(area.backing()), class }).or_default() +=
                 length;
         }
     }
@@ -205,11 +205,11 @@ impl Mappings {
         let mut last_call = FxHashMap::default();
         for (span, area) in self.areas.iter() {
             let Some(stack) = area.stack else { continue };
-            let pool = Pool { backing: Some(area.backing()), class: area.class };
+            let bucket = Bucket { backing: Some(area.backing()), class: area.class };
             let bytes = span.end - span.start;
             let inherited = if area.older { bytes } else { 0 };
-            let another = last_call.insert((stack, pool), area.since) != Some(area.since);
-            holdings.hold(stack, pool, Held { bytes, count: another.into(), inherited });
+            let another = last_call.insert((stack, bucket), area.since) != Some(area.since);
+            holdings.hold(stack, bucket, Held { bytes, count: another.into(), inherited });
             holdings.replaced += inherited;
         }
         holdings

@@ -34,7 +34,7 @@ use crate::bpf::monotonic_now;
 /// Between reports, the ranges and the pages each get one part in this many of a core.
 const TIME_SHARE: u32 = 300;
 /// How much of the traced mappings a report looks for pages in: 32 GiB of 4 KiB pages.
-const MOST_RESIDENT_CHUNKS: u32 = 1 << 14;
+const MAX_RESIDENT_CHUNKS: u32 = 1 << 14;
 /// Records can come before a process is adopted, but also after it was forgotten.
 const ADOPTION_WAIT: Duration = Duration::from_secs(10);
 
@@ -130,7 +130,7 @@ impl Regions {
     /// How much of each site of the mmap view is resident or in swap; reservations are left out.
     /// Empty if a process has gone, or if there is too much to read.
     pub fn resident(&self) -> FxHashMap<SiteKey, u64> {
-        let (mut sites, mut chunks) = (FxHashMap::default(), MOST_RESIDENT_CHUNKS);
+        let (mut sites, mut chunks) = (FxHashMap::default(), MAX_RESIDENT_CHUNKS);
         let mut mapping =
             self.spaces.values().filter(|space| space.mappings.usable().next().is_some());
         let read = mapping.try_for_each(|space| space.add_resident(&mut sites, &mut chunks));

@@ -11,16 +11,16 @@ use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 
 use super::chunk::{Chunk, Gone, Slot};
-use super::holdings::{Held, Holdings, Pool, Taken};
+use super::holdings::{Held, Holdings, Bucket, Taken};
 use super::listing::Listed;
 use super::pagemap::{CHUNK_PAGES, Entries};
 use super::ranges::Span;
 
 const CHUNK: u64 = CHUNK_PAGES as u64;
 /// How much address space is searched for older pages: 64 GiB of 4 KiB pages.
-const MOST_ADOPTED_CHUNKS: u64 = 1 << 15;
+const MAX_ADOPTED_CHUNKS: u64 = 1 << 15;
 /// How many chunks of only older pages a thorough check reads: 8 GiB of 4 KiB pages.
-const MOST_OLDER_CHUNKS: usize = 1 << 12;
+const MAX_OLDER_CHUNKS: usize = 1 << 12;
 
 /// Reads the chunk with this number, unless the process has gone.
 pub trait Residency: Fn(u64) -> Option<Entries> {}
@@ -74,7 +74,7 @@ impl Pages {
         let mut numbers = BTreeSet::new();
         for pages in spans {
             let chunks = pages.start / CHUNK..pages.end.div_ceil(CHUNK);
-            if numbers.len() as u64 + (chunks.end - chunks.start) > MOST_ADOPTED_CHUNKS {
+            if numbers.len() as u64 + (chunks.end - chunks.start) > MAX_ADOPTED_CHUNKS {
                 self.partly_adopted = true;
                 break;
             }
@@ -166,7 +166,7 @@ impl Pages {
             .filter(|(number, chunk)| {
                 older += usize::from(chunk.shares.is_empty());
                 !changed.contains(number)
-                    && (older <= MOST_OLDER_CHUNKS || !chunk.shares.is_empty())
+                    && (older <= MAX_OLDER_CHUNKS || !chunk.shares.is_empty())
             })
             .map(|(&number, _)| number)
             .collect();
@@ -185,7 +185,7 @@ impl Pages {
             let entries = read(number);
             readable = entries.is_some();
             self.settle(number, entries, taken);
-            if index < MOST_OLDER_CHUNKS {
+            if index < MAX_OLDER_CHUNKS {
                 self.next = number + 1;
             }
         }
@@ -210,7 +210,7 @@ impl Pages {
 
     pub fn holdings(&self) -> Holdings {
         let page = page_size() as u64;
-        let pool = |backing| Pool { backing: Some(backing), ..Pool::default() };
+        let bucket = |backing| Bucket { backing: Some(backing), ..Bucket::default() };
         let mut holdings = Holdings::default();
         let mut gone = self.gone;
         for chunk in self.chunks.values() {
@@ -219,12 +219,12 @@ impl Pages {
                 let (bytes, inherited) = (share.pages * page, share.inherited * page);
                 holdings.hold(
                     share.stack,
-                    pool(share.backing),
+                    bucket(share.backing),
                     Held { bytes, count: share.pages, inherited },
                 );
             }
         }
-        holdings.released.insert(pool(Backing::Anonymous), gone.private * page);
+        holdings.released.insert(bucket(Backing::Anonymous), gone.private * page);
         holdings.replaced = gone.anonymous * page;
         holdings
     }

@@ -3,7 +3,7 @@
 use memleak_common::event::MappingCall;
 use memleak_common::stack::StackId;
 
-use super::holdings::{Held, Holdings, Pool};
+use super::holdings::{Held, Holdings, Bucket};
 use super::ranges::{Ranges, Span};
 
 #[derive(Debug, Default)]
@@ -47,7 +47,7 @@ impl Segment {
         for (span, (stack, _)) in self.expansions.iter() {
             let inherited = span.end.min(self.origin).saturating_sub(span.start);
             let held = Held { bytes: span.end - span.start, count: 1, inherited };
-            holdings.hold(stack, Pool::default(), held);
+            holdings.hold(stack, Bucket::default(), held);
             holdings.replaced += inherited;
         }
         holdings

@@ -12,7 +12,7 @@ use memleak_report::model::{Method, Usage};
 
 use super::Plan;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
-use crate::overhead::{Governor, Status, Survey};
+use crate::overhead::{OverheadController, Status, Survey};
 use crate::processes::Placer;
 
 #[derive(Default)]
@@ -60,21 +60,21 @@ impl Aggregator {
     pub fn tick(
         &mut self,
         tracer: &Tracer,
-        governor: &Governor,
+        controller: &OverheadController,
         thorough: bool,
     ) -> Result<Reading> {
         if thorough {
             tracer.health.check()?;
         }
-        let lost = tracer.kernel.counters()?.lost_life_events;
+        let lost = tracer.maps.counters()?.lost_life_events;
         let (ended, usage) = {
             let mut manager = lock(&tracer.manager);
-            let ended = manager.tend(std::mem::replace(&mut self.lost_life_events, lost) != lost);
+            let ended = manager.tick(std::mem::replace(&mut self.lost_life_events, lost) != lost);
             (ended, manager.usage())
         };
         tracer.end_unasked_regions()?;
         if !ended.is_empty() {
-            tracer.kernel.release_blocks(&ended)?;
+            tracer.maps.release_blocks(&ended)?;
         }
 
         self.usage = usage.or(self.usage);
@@ -84,11 +84,11 @@ impl Aggregator {
         }
         let usage = self.usage.map(|[_, end]| end);
         let anonymous = usage.map(|usage| usage.anonymous_bytes + usage.swap_bytes);
-        let (reading, status) = governor.between_bursts(|| {
-            tracer.kernel.reading(self.began.elapsed().as_secs_f64(), anonymous)
+        let (reading, status) = controller.between_bursts(|| {
+            tracer.maps.reading(self.began.elapsed().as_secs_f64(), anonymous)
         });
         let reading = reading?;
-        let mut blocks = self.block_levels(&reading, status, &governor.timers());
+        let mut blocks = self.block_levels(&reading, status, &controller.timers());
         lock(&tracer.regions).refresh(thorough);
         let views = tracer.views();
         self.views.retain(|view, _| views.contains(view));
@@ -107,10 +107,10 @@ impl Aggregator {
         // Before the update, since a stack that is newer than the reading would seem to hold nothing.
         if !thorough {
             self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
-            self.thinner.tick(&tracer.kernel, &reading)?;
+            self.thinner.tick(&tracer.maps, &reading)?;
         }
         self.update_stacks(tracer)?;
-        governor.find_landmark(status.needs_landmark.then(|| self.survey(status.exposure)));
+        controller.find_landmark(status.needs_landmark.then(|| self.survey(status.exposure)));
         Ok(reading)
     }
 
@@ -156,6 +156,6 @@ impl Aggregator {
 
     pub fn update_stacks(&mut self, tracer: &Tracer) -> Result<()> {
         let placer = Placer::new(&lock(&tracer.manager));
-        Ok(self.stacks.update(&tracer.kernel, placer)?)
+        Ok(self.stacks.update(&tracer.maps, placer)?)
     }
 }

@@ -25,13 +25,13 @@ impl Session {
         // Whoever has exited by now is in this report for the last time.
         let (processes, space_ids): (Vec<_>, Vec<_>) = {
             let mut manager = lock(&running.tracer.manager);
-            manager.pump();
+            manager.drain_events();
             manager.traced.iter().map(|traced| (traced.entry(), traced.described.space_id)).unzip()
         };
         // An exec or a dlopen may have brought one.
         self.runtime =
             self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
-        let reading = aggregator.tick(&running.tracer, &running.governor, true)?;
+        let reading = aggregator.tick(&running.tracer, &running.controller, true)?;
         let mut snapshot = self.outline(&aggregator, &reading);
 
         let mut keys = Vec::new();

@@ -14,9 +14,9 @@ use super::Session;
 use crate::bpf::monotonic_now;
 
 /// `--show-allocs` lists at most this many blocks, the oldest.
-const MOST_LISTED: usize = 100_000;
+const MAX_LISTED: usize = 100_000;
 
-/// A block to list: when it was born, its address, size, generation and stack.
+/// A block to list: when it was born, its address, size, address space and stack.
 type Listed = (u64, u64, u64, AddressSpaceId, StackId);
 
 impl Session {
@@ -37,12 +37,12 @@ impl Session {
             summary.add(block);
             if self.plan.list_blocks {
                 oldest.push((block.born, key.address, block.size, key.space_id, block.stack));
-                if oldest.len() > MOST_LISTED {
+                if oldest.len() > MAX_LISTED {
                     oldest.pop();
                 }
             }
         })?;
-        let cut = oldest.len() == MOST_LISTED;
+        let cut = oldest.len() == MAX_LISTED;
         let mut listed = FxHashMap::<_, Vec<_>>::default();
         for (born, address, size, space_id, stack) in oldest.into_sorted_vec() {
             let age_seconds = (now.saturating_sub(born) / 1_000_000) as f64 / 1e3;
@@ -63,7 +63,7 @@ impl Session {
         if cut {
             snapshot.notes.push(format!(
                 "Only the oldest {} blocks are listed.",
-                memleak_report::units::count(MOST_LISTED as u64)
+                memleak_report::units::count(MAX_LISTED as u64)
             ));
         }
         Ok(())

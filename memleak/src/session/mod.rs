@@ -36,7 +36,7 @@ pub use self::wake::{Wake, listen, pause};
 use self::workers::Workers;
 use crate::bpf::features;
 use crate::census::CensusWorker;
-use crate::overhead::Governor;
+use crate::overhead::OverheadController;
 use crate::processes::Launched;
 
 /// Dropping it detaches.
@@ -59,7 +59,7 @@ pub struct Session {
 /// What the session's threads share. The aggregator's lock comes before all of the tracer's.
 struct Running {
     aggregator: Mutex<Aggregator>,
-    governor: Governor,
+    controller: OverheadController,
     tracer: Arc<Tracer>,
     gone: AtomicBool,
 }
@@ -83,9 +83,9 @@ impl Session {
         let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
 
         let (started, aggregator) = (Timestamp::now(), Mutex::new(Aggregator::new(&plan)));
-        let governor = Governor::start(tracer.clone(), plan.budget)?;
+        let controller = OverheadController::start(tracer.clone(), plan.budget)?;
         let running =
-            Arc::new(Running { aggregator, governor, tracer, gone: AtomicBool::new(false) });
+            Arc::new(Running { aggregator, controller, tracer, gone: AtomicBool::new(false) });
         let (tracer, began) = (running.tracer.clone(), lock(&running.aggregator).began);
         let address_spaces = move || {
             let manager = lock(&tracer.manager);
@@ -142,7 +142,7 @@ impl Session {
 
     /// Shows each outstanding block to `visit`, keeping none.
     pub fn blocks(&self, visit: impl FnMut(&BlockKey, &Block)) -> Result<()> {
-        Ok(self.running.tracer.kernel.blocks.for_each(visit)?)
+        Ok(self.running.tracer.maps.blocks.for_each(visit)?)
     }
 
     /// Some of the calls that have been streamed and not yet taken; none if there are none.
@@ -152,11 +152,11 @@ impl Session {
 
     /// How many calls came too fast to be streamed.
     pub fn lost_calls(&self) -> Result<u64> {
-        Ok(self.running.tracer.kernel.counters()?.lost_streamed_calls)
+        Ok(self.running.tracer.maps.counters()?.lost_streamed_calls)
     }
 
     /// See [`memleak_common::control::Shared::stop_at`].
     pub fn stop_at(&self, stack: u64) {
-        self.running.tracer.kernel.shared.stop_at(stack);
+        self.running.tracer.maps.shared.stop_at(stack);
     }
 }

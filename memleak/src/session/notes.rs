@@ -31,7 +31,7 @@ pub fn all(
         notes.extend(manager.gaps.notes(reading.counters.unmapped_walks));
         notes.extend(manager.spaces.modules.notes.iter().cloned());
     }
-    notes.extend(session.running.governor.priority_note().map(String::from));
+    notes.extend(session.running.controller.priority_note().map(String::from));
     notes.extend(lock(&tracer.regions).regions.notes());
     if snapshot.kernel.is_some() && !session.plan.settings.percpu {
         notes.push(

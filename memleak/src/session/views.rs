@@ -66,7 +66,7 @@ impl Session {
             method,
             coverage: if has_blocks { aggregator.coverage } else { 1.0 },
             cost: (kind == ViewKind::Heap)
-                .then(|| self.running.governor.cost(allocations))
+                .then(|| self.running.controller.cost(allocations))
                 .flatten(),
             dropped,
             bytes: total(|site| Some(site.bytes)),

@@ -74,7 +74,7 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     loop {
         let before = thread_cpu();
         if let Err(error) =
-            lock(&running.aggregator).tick(&running.tracer, &running.governor, false)
+            lock(&running.aggregator).tick(&running.tracer, &running.controller, false)
         {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
@@ -96,20 +96,20 @@ async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Re
     let life = watch(&lock(&tracer.manager).events)?;
     let calls = watch(&lock(&tracer.regions).calls)?;
     let log = watch(&*lock(&tracer.log))?;
-    let (mut strays_due, mut next_clearing) = (None, Instant::now());
+    let (mut unprobe_at, mut next_clearing) = (None, Instant::now());
     loop {
         tokio::select! {
             _ = &mut stopped => return Ok(()),
-            _ = sleep_until(strays_due.unwrap_or(next_clearing).into()), if strays_due.is_some() => {
-                lock(&tracer.manager).clear_strays();
-                (strays_due, next_clearing) = (None, Instant::now() + CLEARING_INTERVAL);
+            _ = sleep_until(unprobe_at.unwrap_or(next_clearing).into()), if unprobe_at.is_some() => {
+                lock(&tracer.manager).unprobe_children();
+                (unprobe_at, next_clearing) = (None, Instant::now() + CLEARING_INTERVAL);
             }
             ready = life.readable() => {
                 ready?.clear_ready();
-                lock(&tracer.manager).pump();
+                lock(&tracer.manager).drain_events();
                 notice_end(running);
-                if lock(&tracer.manager).has_strays() {
-                    strays_due.get_or_insert(next_clearing.max(Instant::now() + TIME_TO_EXEC));
+                if lock(&tracer.manager).has_untraced_children() {
+                    unprobe_at.get_or_insert(next_clearing.max(Instant::now() + TIME_TO_EXEC));
                 }
             }
             ready = calls.readable() => {

@@ -1,4 +1,4 @@
-//! A heap, and the books that the probes would keep of it.
+//! A heap, and what the probes would record of it.
 
 use std::collections::BTreeMap;
 

@@ -89,7 +89,7 @@ fn poisson(rng: &mut Rng, mean: f64) -> usize {
 }
 
 impl Workload {
-    /// Sizes are drawn at random, so now and then two sites share a size class.
+    /// Sizes are sampled at random, so now and then two sites share a size class.
     pub fn new(seed: u64, habits: impl IntoIterator<Item = Habit>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let sites = habits.into_iter().map(|habit| {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 pub use self::summary::BlockSummary;
 use crate::model::{GrowingSize, Site, SiteHash, SizeBucket, SizeCount, Sizes, Verdict, View};
 
-const MOST_GROWING: usize = 20;
+const MAX_GROWING: usize = 20;
 /// Fewer blocks are one buffer that is being resized, or chance.
 const FEWEST_GROWING: u64 = 3;
 
@@ -98,7 +98,7 @@ impl Table {
         let mut rows: Vec<_> = rows.collect();
         let bytes = |row: &GrowingSize| row.blocks_per_minute * row.size as f64;
         rows.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)).then(a.size.cmp(&b.size)));
-        rows.truncate(MOST_GROWING);
+        rows.truncate(MAX_GROWING);
         rows
     }
 }

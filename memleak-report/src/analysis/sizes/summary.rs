@@ -16,7 +16,7 @@ use crate::model::{Age, Site, SiteHash, SizeBucket, SizeCount, Sizes, Young};
 /// The upper ends of the age groups in seconds. The last is a year.
 const AGES: [u64; 8] = [1, 10, 60, 600, 3600, 86_400, 604_800, 31_536_000];
 /// How many pairs of a stack and a size are counted at once.
-const MOST_PAIRS: usize = 200_000;
+const MAX_PAIRS: usize = 200_000;
 const SIZES_PER_SITE: usize = 5;
 
 /// Counts live blocks as they stream by, in memory that does not depend on their number.
@@ -115,7 +115,7 @@ impl BlockSummary {
         if let Some(total) = self.classes.get_mut(usize::from(class.0)) {
             *total += weight;
         }
-        if self.pairs.len() >= MOST_PAIRS {
+        if self.pairs.len() >= MAX_PAIRS {
             self.drop_rare_pairs();
         }
         let empty =
@@ -131,7 +131,7 @@ impl BlockSummary {
     /// the few that came before that.
     fn drop_rare_pairs(&mut self) {
         let mut records: Vec<u64> = self.pairs.values().map(|cohort| cohort.records).collect();
-        let median = *records.select_nth_unstable(MOST_PAIRS / 2).1;
+        let median = *records.select_nth_unstable(MAX_PAIRS / 2).1;
         self.pairs.retain(|_, cohort| cohort.records > median);
     }
 

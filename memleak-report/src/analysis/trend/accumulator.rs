@@ -6,7 +6,7 @@ use super::SnapshotLocation;
 use super::digest::Sign;
 use super::gains::{Gain, Sites};
 use super::lives::Life;
-use crate::analysis::verdict::{self, LEAST_WINDOWS};
+use crate::analysis::verdict::{self, MIN_WINDOWS};
 use crate::analysis::{History, Level, SiteKey};
 use crate::model::{Judgement, Pattern};
 use crate::units;
@@ -140,7 +140,7 @@ impl Accumulator {
     pub fn judge(&self, site: usize) -> Judgement {
         let mut judgement = Judgement { series: Vec::new(), ..self.history.judge(key(site)) };
         if let Some((pattern, evidence)) = (judgement.pattern)
-            .filter(|_| self.windows >= LEAST_WINDOWS)
+            .filter(|_| self.windows >= MIN_WINDOWS)
             .and_then(|pattern| self.explain(&self.site_gains[site], pattern))
         {
             judgement.set_pattern(pattern, evidence);

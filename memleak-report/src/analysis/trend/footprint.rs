@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::judge::LONG_TRACE_SECONDS;
 use super::lives::{Life, Service};
 use crate::analysis::FootprintHistory;
-use crate::analysis::verdict::LEAST_WINDOWS;
+use crate::analysis::verdict::MIN_WINDOWS;
 use crate::model::{Footprint, Pattern, Verdict};
 use crate::units;
 
@@ -17,7 +17,7 @@ pub(super) fn judge(
     own: Option<Footprint>,
 ) -> Footprint {
     let (lives, last) = (&service.lives, service.lives.len() - 1);
-    let is_enough = |life: &Life| life.entries.len() >= LEAST_WINDOWS;
+    let is_enough = |life: &Life| life.entries.len() >= MIN_WINDOWS;
     let earlier = lives[..last].iter().rposition(is_enough);
     let first = if is_enough(&lives[last]) { last } else { earlier.unwrap_or(0) };
     let mut footprint = sum(&lives[first..], since);
@@ -38,12 +38,12 @@ pub(super) fn judge(
         footprint.judgement.set_pattern(Pattern::Refilling, evidence);
     }
     let windows: usize = lives[first..].iter().map(|life| life.entries.len()).sum();
-    if windows < LEAST_WINDOWS && footprint.seconds.last() < Some(&LONG_TRACE_SECONDS) {
+    if windows < MIN_WINDOWS && footprint.seconds.last() < Some(&LONG_TRACE_SECONDS) {
         let size = units::bytes(gained.unwrap_or(0) as f64);
         let evidence = format!(
-            "changed by {size} in only {windows} of the {LEAST_WINDOWS} windows needed; recording {} \
+            "changed by {size} in only {windows} of the {MIN_WINDOWS} windows needed; recording {} \
              more would decide it",
-            LEAST_WINDOWS - windows
+            MIN_WINDOWS - windows
         );
         footprint.judgement.set_pattern(Pattern::Steps, evidence);
     }

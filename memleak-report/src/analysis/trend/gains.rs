@@ -1,5 +1,5 @@
 //! What each site gained in each window. Nothing is inferred about the time between windows, so
-//! no slope is ever drawn across a gap or a restart.
+//! no slope is ever sampled across a gap or a restart.
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;

@@ -4,7 +4,7 @@ use super::SnapshotLocation;
 use super::accumulator::Accumulator;
 use super::gains::Sites;
 use super::lives::{Entry, Life, Service};
-use crate::analysis::verdict::{ARENA, LEAST_WINDOWS};
+use crate::analysis::verdict::{ARENA, MIN_WINDOWS};
 use crate::model::{Judgement, Pattern, Usage, Verdict};
 use crate::units;
 
@@ -30,7 +30,7 @@ impl<'a> Judge<'a> {
     pub fn new(service: &'a Service, sites: &'a Sites) -> Self {
         let is_enough = |life: &Life| {
             let entries = sites.entries(life);
-            entries.len() >= LEAST_WINDOWS
+            entries.len() >= MIN_WINDOWS
                 || entries.last().is_some_and(|last| last.window.seconds >= LONG_TRACE_SECONDS)
         };
         let (lives, last) = (&service.lives, service.lives.len() - 1);
@@ -72,7 +72,7 @@ impl<'a> Judge<'a> {
         let Some(last) = self.entries.last().filter(|_| !self.pooled) else { return false };
         let snapshots = self.entries.iter().filter(|entry| last.continues(entry)).count();
         let is_most = last.window.seconds * 2.0 >= self.accumulator.seconds()
-            && (snapshots >= LEAST_WINDOWS || last.window.seconds >= LONG_TRACE_SECONDS);
+            && (snapshots >= MIN_WINDOWS || last.window.seconds >= LONG_TRACE_SECONDS);
         let sum_knows_better = match sum.verdict {
             Verdict::Growing => own.verdict == Verdict::Undecided,
             Verdict::Undecided => false,

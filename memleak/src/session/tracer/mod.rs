@@ -21,14 +21,14 @@ pub use self::reclaim::Reclaimer;
 pub use self::stacks::Stacks;
 pub use self::thinning::Thinner;
 use crate::attach::Probes;
-use crate::bpf::{Kernel, Ring, SyscallHooks, Syscalls, hooks};
+use crate::bpf::{BpfMaps, Ring, SyscallHooks, Syscalls, hooks};
 use crate::processes::ProcessManager;
 use crate::regions::{RegionFeed, Regions};
 
 /// Everything that is attached. Several threads share it; they take its locks in the order of its
 /// fields. Nothing is recorded from the heap until the control word says so.
 pub struct Tracer {
-    pub kernel: Arc<Kernel>,
+    pub maps: Arc<BpfMaps>,
     pub symbols: Arc<Symbols>,
     pub health: Health,
     hooks: Mutex<Hooks>,
@@ -87,7 +87,7 @@ impl Tracer {
             return Ok(());
         }
         let wanted = hooks.wanted_syscalls;
-        hooks.syscalls = Some(Syscalls::attach(&self.kernel, &mut hooks.ebpf, wanted)?);
+        hooks.syscalls = Some(Syscalls::attach(&self.maps, &mut hooks.ebpf, wanted)?);
         if new.contains(&View::Faults) {
             hooks::attach_faults(&mut hooks.ebpf)?;
         }

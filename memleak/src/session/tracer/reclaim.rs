@@ -23,10 +23,10 @@ pub struct Reclaimer {
 }
 
 impl Reclaimer {
-    pub fn new(most_stacks: u32) -> Self {
+    pub fn new(max_stacks: u32) -> Self {
         Self {
             sites_dropped: 0,
-            roomy: most_stacks as usize * 3 / 4,
+            roomy: max_stacks as usize * 3 / 4,
             modules_kept: 0,
             activity: FxHashMap::default(),
         }
@@ -50,7 +50,7 @@ impl Reclaimer {
         let mut in_use = self.busy_stacks(reading);
         self.sites_dropped += self.activity.keys().filter(|id| !in_use.contains(id)).count() as u64;
         in_use.extend(lock(&tracer.regions).regions.stacks());
-        for id in stacks.reclaim(&tracer.kernel, &in_use)? {
+        for id in stacks.reclaim(&tracer.maps, &in_use)? {
             lock(&tracer.regions).regions.forget_stack(id);
         }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memleak_common::stack::{CHUNK_FRAMES, ChunkKey, Frame, ModuleId, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::bpf::Kernel;
+use crate::bpf::BpfMaps;
 use crate::processes::Placer;
 
 #[derive(Clone, Debug)]
@@ -43,14 +43,14 @@ impl Stacks {
     }
 
     /// Copies the stacks that are new. `placer` finds code that was not yet described when it ran.
-    pub fn update(&mut self, kernel: &Kernel, placer: Placer) -> io::Result<()> {
+    pub fn update(&mut self, maps: &BpfMaps, placer: Placer) -> io::Result<()> {
         if placer != self.placer {
             self.placer = placer;
             self.withdraw_doubtful_places();
         }
         let mut new = Vec::new();
         self.stored = 0;
-        kernel.sites.for_each(|id, site| {
+        maps.sites.for_each(|id, site| {
             self.stored += 1;
             match self.known.get_mut(id) {
                 Some(stack) if !stack.partial => {
@@ -60,7 +60,7 @@ impl Stacks {
             }
         })?;
         for (id, site) in new {
-            let mut frames = fetch(kernel, id, site.depth as usize)?;
+            let mut frames = fetch(maps, id, site.depth as usize)?;
             if let Some(last) = frames.last_mut().filter(|last| last.module() == ModuleId::UNKNOWN)
                 && let Some(frame) = self.placer.place(last.offset())
             {
@@ -88,34 +88,34 @@ impl Stacks {
         });
     }
 
-    /// Makes room by dropping the stacks that are not in `in_use`, with their tallies. The copies of
+    /// Makes room by dropping the stacks that are not in `in_use`, with their counters. The copies of
     /// those dropped last time go now: a region view may have been using one just as it went.
     pub fn reclaim(
         &mut self,
-        kernel: &Kernel,
+        maps: &BpfMaps,
         in_use: &FxHashSet<StackId>,
     ) -> io::Result<Vec<StackId>> {
         let (mut retired, mut forgotten) = (FxHashMap::default(), Vec::new());
         for &id in self.known.keys().filter(|id| !in_use.contains(id)) {
-            if kernel.sites.get(&id)?.is_none() {
+            if maps.sites.get(&id)?.is_none() {
                 forgotten.push(id);
-            } else if let Some(site) = kernel.retire(id)? {
+            } else if let Some(site) = maps.retire(id)? {
                 retired.insert(id, site);
             }
         }
         // The sites go last: from then on a probe may store the same stacks anew.
         if !retired.is_empty() {
             let mut keys = Vec::new();
-            kernel.site_counters.for_each(|key, _| {
+            maps.site_counters.for_each(|key, _| {
                 keys.extend(retired.contains_key(&key.stack).then_some(*key));
             })?;
-            keys.iter().try_for_each(|key| kernel.site_counters.remove(key))?;
+            keys.iter().try_for_each(|key| maps.site_counters.remove(key))?;
         }
         for (id, site) in retired {
             for index in 0..u64::from(site.depth).div_ceil(CHUNK_FRAMES as u64) {
-                kernel.frames.remove(&ChunkKey { stack: id, index })?;
+                maps.frames.remove(&ChunkKey { stack: id, index })?;
             }
-            kernel.sites.remove(&id)?;
+            maps.sites.remove(&id)?;
         }
         for id in &forgotten {
             self.known.remove(id);
@@ -134,11 +134,11 @@ impl Stacks {
     }
 }
 
-fn fetch(kernel: &Kernel, id: StackId, depth: usize) -> io::Result<Vec<Frame>> {
+fn fetch(maps: &BpfMaps, id: StackId, depth: usize) -> io::Result<Vec<Frame>> {
     let mut frames = Vec::new();
     while frames.len() < depth {
         let index = (frames.len() / CHUNK_FRAMES) as u64;
-        let Some(chunk) = kernel.frames.get(&ChunkKey { stack: id, index })? else { break };
+        let Some(chunk) = maps.frames.get(&ChunkKey { stack: id, index })? else { break };
         frames.extend(chunk.iter().take(depth - frames.len()));
     }
     Ok(frames)

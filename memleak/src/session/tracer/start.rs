@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Hooks, Tracer};
 use crate::attach::{AddressSpaces, Layouts, Modules, Probes};
-use crate::bpf::{Kernel, LinkKind, Ring, Settings, features, hooks};
+use crate::bpf::{BpfMaps, LinkKind, Ring, Settings, features, hooks};
 use crate::processes::{ProcessManager, Traced};
 use crate::regions::{RegionFeed, Regions};
 
@@ -34,7 +34,7 @@ impl Tracer {
         hooks::attach(&mut lock(&tracer.hooks).ebpf, hooks::LIFE)?;
         tracer.adopt(settings, processes)?;
         // An exec meanwhile has left the new program undescribed.
-        lock(&tracer.manager).pump();
+        lock(&tracer.manager).drain_events();
         let no_allocator =
             settings.wants(View::Heap) && tracer.views().is_empty() && !settings.wants_regions();
         tracer.trace_regions(if no_allocator { &View::ALL } else { &settings.views })?;
@@ -45,12 +45,12 @@ impl Tracer {
     }
 
     fn load(settings: &Settings) -> Result<Self> {
-        let (kernel, mut ebpf) = Kernel::load(settings)?;
-        let (kernel, symbols) = (Arc::new(kernel), Arc::new(Symbols::start()));
+        let (maps, mut ebpf) = BpfMaps::load(settings)?;
+        let (maps, symbols) = (Arc::new(maps), Arc::new(Symbols::start()));
         let mut ring = |name| ebpf.take_map(name).with_context(|| format!("no eBPF map {name}"));
         let (events, calls) = (Ring::new(ring("LIFE_EVENTS")?)?, Ring::new(ring("CALLS")?)?);
         let regions = Arc::new(Mutex::new(RegionFeed {
-            kernel: kernel.clone(),
+            maps: maps.clone(),
             calls: Ring::new(ring("MAPPING_CALLS")?)?,
             regions: Regions::new(&[]),
             faults: false,
@@ -61,11 +61,11 @@ impl Tracer {
         let choice =
             settings.wants(View::Heap).then(|| Choice { return_probes, ..settings.choice.clone() });
         let kind = if choice.is_some() { link_kind(settings)? } else { LinkKind::Perf };
-        let probes = Arc::new(Mutex::new(Probes::new(kernel.clone(), kind)));
+        let probes = Arc::new(Mutex::new(Probes::new(maps.clone(), kind)));
         let spaces = AddressSpaces {
-            kernel: kernel.clone(),
-            modules: Modules::new(kernel.clone(), symbols.clone(), choice, settings.object.clone()),
-            layouts: Layouts::new(kernel.clone()),
+            maps: maps.clone(),
+            modules: Modules::new(maps.clone(), symbols.clone(), choice, settings.object.clone()),
+            layouts: Layouts::new(maps.clone()),
             probes: probes.clone(),
             allocators: Default::default(),
         };
@@ -82,7 +82,7 @@ impl Tracer {
                 regions_unasked: false,
             }),
             calls: Mutex::new(calls),
-            kernel,
+            maps,
             symbols,
             health: Default::default(),
             probes,

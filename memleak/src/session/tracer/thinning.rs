@@ -10,7 +10,7 @@ use memleak_common::stack::View;
 use memleak_report::analysis::Reading;
 use rustc_hash::FxHashMap;
 
-use crate::bpf::Kernel;
+use crate::bpf::BpfMaps;
 
 // Shares of the table.
 const CROWDED: f64 = 31.0 / 32.0;
@@ -35,7 +35,7 @@ impl Thinner {
         Self { has_thinned: false, capacity, sampling, period: 0, records: 0.0, dropped: 0 }
     }
 
-    pub fn tick(&mut self, kernel: &Kernel, reading: &Reading) -> io::Result<()> {
+    pub fn tick(&mut self, maps: &BpfMaps, reading: &Reading) -> io::Result<()> {
         let held = || reading.site_counters.iter().map(|(_, counts)| counts.outstanding());
         let records: f64 = held().map(|amount| amount.records as f64).sum();
         let dropped = |view: View| reading.counters.dropped[view as usize].blocks;
@@ -53,11 +53,11 @@ impl Thinner {
                 period = period.saturating_add(period / 4 + 1);
             }
             (self.records, self.period, self.has_thinned) = (left(period), period, true);
-            kernel.shared.set_min_period(period);
-            self.thin(kernel)?;
+            maps.shared.set_min_period(period);
+            self.thin(maps)?;
         } else if self.period > 0 && records + coming < ROOMY * self.capacity && gained == 0.0 {
             self.period /= 2;
-            kernel.shared.set_min_period(self.period);
+            maps.shared.set_min_period(self.period);
         }
         Ok(())
     }
@@ -69,12 +69,12 @@ impl Thinner {
         (held.weight as f64 / f64::from(weight.0)).min(held.records as f64)
     }
 
-    /// Each record stays with the chance of its old weight over its new one. The draws within a tally
+    /// Each record stays with the chance of its old weight over its new one. The draws within one site and size class
     /// are systematic, so that its total moves by less than one record, and no trend is disturbed.
-    fn thin(&self, kernel: &Kernel) -> io::Result<()> {
+    fn thin(&self, maps: &BpfMaps) -> io::Result<()> {
         let mut chances = FxHashMap::<SiteCountersKey, f64>::default();
         let mut result = Ok(());
-        kernel.blocks.for_each(|key, block| {
+        maps.blocks.for_each(|key, block| {
             let weight = Weight::of(self.sampling.at_least(self.period), block.size);
             if result.is_ok() && weight.0 > block.weight.0 {
                 let counts = SiteCountersKey::new(block.stack, block.class);
@@ -82,7 +82,7 @@ impl Thinner {
                 *chance += f64::from(block.weight.0) / f64::from(weight.0);
                 let stays = *chance >= 1.0;
                 *chance = chance.fract();
-                result = kernel.thin(key, block, stays.then_some(weight));
+                result = maps.thin(key, block, stays.then_some(weight));
             }
         })?;
         result
