@@ -45,6 +45,34 @@ impl SizeClass {
     }
 }
 
+/// Some size classes, a bit for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClassSet(pub [u64; ClassSet::WORDS]);
+
+impl ClassSet {
+    /// More than the classes need, but the verifier can see that a remainder by it is in range.
+    pub const WORDS: usize = 16;
+
+    /// The word that has a class's bit, and that bit.
+    #[inline(always)]
+    pub fn place(class: SizeClass) -> (usize, u64) {
+        (usize::from(class.0 / 64) % Self::WORDS, 1 << (class.0 % 64))
+    }
+
+    pub fn contains(&self, class: SizeClass) -> bool {
+        let (word, bit) = Self::place(class);
+        self.0[word] & bit != 0
+    }
+}
+
+impl FromIterator<SizeClass> for ClassSet {
+    fn from_iter<I: IntoIterator<Item = SizeClass>>(classes: I) -> Self {
+        let mut set = Self::default();
+        classes.into_iter().map(Self::place).for_each(|(word, bit)| set.0[word] |= bit);
+        set
+    }
+}
+
 /// Numbers the sizes above `2^first`, with `2^bits` steps to each doubling.
 #[inline(always)]
 fn geometric(size: u64, first: u32, bits: u32) -> u16 {

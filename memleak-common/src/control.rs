@@ -2,6 +2,8 @@
 
 use core::sync::atomic::AtomicU64;
 
+use crate::class::ClassSet;
+
 /// The one value of the `SHARED` array, which the program maps.
 #[repr(C)]
 pub struct Shared {
@@ -19,6 +21,8 @@ pub struct Shared {
     pub stop_at: AtomicU64,
     /// By [`Syscall`](crate::event::Syscall), 1 once the hook on its kernel function has run.
     pub functions_heard: [AtomicU64; 4],
+    /// The words of a [`ClassSet`]: the size classes to record while [`Control::aimed`].
+    pub aim: [AtomicU64; ClassSet::WORDS],
 }
 
 pub const STOP_AT_ANY: u64 = u64::MAX;
@@ -60,12 +64,19 @@ pub enum Watch {
 pub struct Control {
     pub watch: Watch,
     /// Rises after each gap in tracing. A call that began in an earlier epoch is never completed,
-    /// and a block from one may have been freed unseen. Only the low 29 bits are kept.
+    /// and a block from one may have been freed unseen. Only the low 28 bits are kept.
     pub epoch: u32,
     pub sampling: Sampling,
+    /// Only the size classes in [`Shared::aim`] are recorded.
+    pub aimed: bool,
 }
 
 impl Control {
+    #[inline(always)]
+    pub fn records_all(self) -> bool {
+        self.sampling == Sampling::EveryCall && !self.aimed
+    }
+
     #[inline(always)]
     pub fn to_word(self) -> u64 {
         let (by_bytes, n) = match self.sampling {
@@ -74,7 +85,8 @@ impl Control {
             Sampling::Bytes(n) => (true, n),
         };
         u64::from(n) << 32
-            | u64::from(self.epoch << 3)
+            | u64::from(self.epoch << 4)
+            | u64::from(self.aimed) << 3
             | u64::from(by_bytes) << 2
             | self.watch as u64
     }
@@ -91,7 +103,7 @@ impl Control {
             1 => Watch::Frees,
             _ => Watch::All,
         };
-        Self { watch, epoch: word as u32 >> 3, sampling }
+        Self { watch, epoch: word as u32 >> 4, sampling, aimed: word & 8 != 0 }
     }
 }
 
@@ -153,9 +165,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn the_word_keeps_every_field(watch in 0..3usize, epoch in 0..1u32 << 29, n in 1..=u32::MAX, kind in 0..3usize) {
+        fn the_word_keeps_every_field(watch in 0..3usize, epoch in 0..1u32 << 28, aimed: bool, n in 1..=u32::MAX, kind in 0..3usize) {
             let sampling = [Sampling::EveryCall, Sampling::Calls(n), Sampling::Bytes(n)][kind];
-            let control = Control { watch: [Watch::Off, Watch::Frees, Watch::All][watch], epoch, sampling };
+            let control = Control { watch: [Watch::Off, Watch::Frees, Watch::All][watch], epoch, sampling, aimed };
             prop_assert_eq!(Control::from_word(control.to_word()), control);
         }
 

@@ -58,7 +58,5 @@ plain! {
         /// Allocations that were seen but not recorded: not drawn, filtered by size, or dropped.
         /// Their frees will be among the unknown ones.
         pub unrecorded: u64,
-        /// Recorded blocks freed in their own epoch while only frees were watched.
-        pub drained: u64,
     }
 }

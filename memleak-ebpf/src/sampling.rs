@@ -3,12 +3,12 @@
 use aya_ebpf::helpers::bpf_get_prandom_u32;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use memleak_common::class::log2;
-use memleak_common::control::{Sampling, Weight, next_random};
+use memleak_common::class::{ClassSet, SizeClass, log2};
+use memleak_common::control::{Control, Sampling, Shared, Weight, next_random};
 
 use crate::counters::count;
-use crate::maps::{config, local};
-use crate::memory::opaque;
+use crate::maps::{config, local, shared};
+use crate::memory::{load, opaque};
 
 /// The state of [`next_random`]. A probe that preempts another may get the same number, which is
 /// no less uniform for that.
@@ -28,6 +28,13 @@ pub fn random(sampling: Sampling) -> u32 {
             unsafe { u64::from(bpf_get_prandom_u32()) << 32 | u64::from(bpf_get_prandom_u32()) };
     }
     next_random(state)
+}
+
+#[inline(always)]
+pub fn is_aimed_at(control: Control, class: SizeClass) -> bool {
+    let (word, bit) = ClassSet::place(class);
+    let bits = |shared: &Shared| load(&shared.aim[opaque(word as u64) as usize % ClassSet::WORDS]);
+    !control.aimed || shared().is_some_and(|shared| bits(shared) & bit != 0)
 }
 
 #[inline(always)]

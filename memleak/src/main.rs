@@ -4,6 +4,7 @@ mod attach;
 mod bpf;
 mod census;
 mod cli;
+mod health;
 mod machine;
 mod output;
 mod overhead;

@@ -7,8 +7,6 @@
 //     leak WHERE SIZE           1 from `leak`, 2 from `session`; by default 1 and 96
 //     cache COUNT               before `serve`: fills a FIFO cache that 1 request in 100 renews
 //     spike COUNT               leaks COUNT blocks of 96 bytes at once, from `spike`
-//     timer                     starts a thread that leaks 96 bytes every millisecond, from `tick`
-//     ticks                     answers with how often it has
 //     requests, leaked          answer with the requests served and the bytes leaked
 #include <pthread.h>
 #include <stdatomic.h>
@@ -33,7 +31,7 @@ static struct worker {
 } workers[MOST_THREADS];
 
 static long threads, work;
-static atomic_long ticks, rate, where = OWN_SITE, leak_size = 96;
+static atomic_long rate, where = OWN_SITE, leak_size = 96;
 static void **cache;
 static long cache_count, cache_next;
 
@@ -54,7 +52,7 @@ static uint64_t draw(struct worker *w, uint64_t below) {
         block->next = NULL;                 \
         return block;                       \
     }
-SITE(scratch) SITE(reply) SITE(session) SITE(leak) SITE(spike) SITE(tick) SITE(cached)
+SITE(scratch) SITE(reply) SITE(session) SITE(leak) SITE(spike) SITE(cached)
 
 static void free_after(struct worker *w, struct block *block, long milliseconds) {
     struct block **due = &w->wheel[(w->now + milliseconds) % WHEEL];
@@ -116,14 +114,6 @@ FRAME static void *serve(void *argument) {
     return NULL;
 }
 
-FRAME static void *timer(void *unused) {
-    for (;; ticks++) {
-        keep(tick(SPIKE_SIZE));
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
-    return unused;
-}
-
 static void start(void) {
     require(threads > 0 && threads <= MOST_THREADS);
     for (long i = 0; i < threads; i++) {
@@ -152,10 +142,6 @@ int main(void) {
             while (cache_count < c.arg[0]) cache[cache_count++] = cached(CACHE_SIZE);
         } else if (is(&c, "spike")) {
             for (long i = 0; i < c.arg[0]; i++) keep(spike(SPIKE_SIZE));
-        } else if (is(&c, "timer")) {
-            require(pthread_create(&(pthread_t){0}, NULL, timer, NULL) == 0);
-        } else if (is(&c, "ticks")) {
-            total = ticks;
         } else if (is(&c, "requests")) {
             for (long i = 0; i < threads; i++) total += workers[i].requests;
         } else if (is(&c, "leaked")) {

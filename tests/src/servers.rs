@@ -93,7 +93,8 @@ impl Nginx {
         // The workers run as nobody.
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).expect("opening the folder");
         fs::create_dir(folder.path().join("html")).expect("creating the document root");
-        fs::write(folder.path().join("html/index.html"), "hello\n").expect("creating the document root");
+        fs::write(folder.path().join("html/index.html"), "hello\n")
+            .expect("creating the document root");
         let (master, port) = start_on_free_port(|port| {
             let configuration = nginx_configuration(workers, port, directives);
             fs::write(folder.path().join("nginx.conf"), configuration).expect("configuring nginx");

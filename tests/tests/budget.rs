@@ -92,45 +92,6 @@ fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
     assert!((0.4..2.5).contains(&(rate / 100_000.0)), "{report}");
 }
 
-/// The allocations that were really seen, before they were scaled up.
-#[cfg(target_arch = "x86_64")]
-fn records(report: &Report) -> f64 {
-    let heap = report.heap();
-    heap.sites().sum("allocated_count") as f64 * heap["coverage"].as_f64().unwrap()
-}
-
-/// Its CPU time in a burst is all the probes', and so says nothing of how fast it runs outside.
-#[cfg(target_arch = "x86_64")]
-#[test]
-fn the_calls_of_a_service_that_only_allocates_are_counted_at_a_landmark() {
-    let mut service = service();
-    service.ask("serve 2 0 0");
-    let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "15%"]);
-    let before = service.ask("requests");
-    // How many bursts it takes to find a place that will do depends on the machine.
-    memleak.report_until("the true count of allocations", |report| {
-        let stated = report.heap().sites().sum("allocated_count") as f64;
-        records(report) > 100_000.0
-            && (0.6..1.6).contains(&(stated / (service.ask("requests") - before) as f64))
-    });
-}
-
-/// Bursts slow the rest down a hundredfold, and the timer not at all.
-#[cfg(target_arch = "x86_64")]
-#[test]
-fn a_timer_that_is_counted_at_a_landmark_is_not_scaled_up_with_the_rest() {
-    let mut service = service();
-    service.ask("serve 1 0 0");
-    service.ask("timer");
-    let mut memleak = Memleak::attach(service.pid(), &["--max-overhead", "10%"]);
-    let before = service.ask("ticks");
-    memleak.report_until("the timer's true count", |report| {
-        let stated = report.heap().through("tick").sum("allocated_count") as f64;
-        records(report) > 50_000.0
-            && (0.5..2.0).contains(&(stated / (service.ask("ticks") - before) as f64))
-    });
-}
-
 fn returns_to_every_call(link: &str) {
     let mut service = busy(service());
     let mut memleak =

@@ -14,7 +14,7 @@ use crate::counters::count_class;
 use crate::maps::{BLOCKS, COUNTERS, config, entry, local};
 use crate::memory::{self, add, opaque};
 use crate::records;
-use crate::sampling::draw;
+use crate::sampling::{draw, is_aimed_at};
 use crate::stream;
 use crate::task::now;
 use crate::thread::Thread;
@@ -46,8 +46,10 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
     call.weight = if cookie.yields(Yields::String) {
         // It is drawn at its end, when the size is known.
         Weight::ONE
-    } else {
+    } else if is_aimed_at(hit.control, request_class(cookie, call.size)) {
         draw(hit.control.sampling, call.size, hit.random)
+    } else {
+        Weight(0)
     };
     if call.weight.0 == 0 {
         count_class(request_class(cookie, call.size), |c| &mut c.unrecorded);

@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU64;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use memleak_common::accounting::BlockKey;
-use memleak_common::control::{Sampling, Watch, Weight};
+use memleak_common::control::{Watch, Weight};
 use memleak_common::cookie::Role;
 use memleak_common::process::AddressSpaceId;
 
@@ -19,7 +19,7 @@ use crate::counters::{count, count_class};
 use crate::maps::{BLOCKS, config};
 use crate::memory::{load, replace_if};
 use crate::records;
-use crate::sampling::count_request;
+use crate::sampling::{count_request, is_aimed_at};
 use crate::thread::Thread;
 
 const LANE_COUNT: u32 = 1024;
@@ -85,10 +85,7 @@ impl Lane {
     #[inline(always)]
     pub fn passes_over(&mut self, trap: &Trap) -> bool {
         let Trap { cookie, control, .. } = *trap;
-        if self.open == CLOSED
-            || control.watch != Watch::All
-            || control.sampling == Sampling::EveryCall
-        {
+        if self.open == CLOSED || control.watch != Watch::All || control.records_all() {
             return false;
         }
         let passed = if trap.ends_call() {
@@ -111,12 +108,15 @@ impl Lane {
             return false;
         }
         let size = requested_size(trap);
-        if Weight::of(trap.control.sampling, size).samples(trap.random) {
+        let class = request_class(trap.cookie, size);
+        if is_aimed_at(trap.control, class)
+            && Weight::of(trap.control.sampling, size).samples(trap.random)
+        {
             return false;
         }
         self.last_freed = 0;
         count_request(size);
-        count_class(request_class(trap.cookie, size), |c| &mut c.unrecorded);
+        count_class(class, |c| &mut c.unrecorded);
         true
     }
 
@@ -129,7 +129,10 @@ impl Lane {
         if records::contains(&BLOCKS, &key) {
             return false;
         }
-        if core::mem::replace(&mut self.last_freed, key.address) != key.address {
+        // Aimed bursts claim no net growth, so they are spared the read of the block's size.
+        if core::mem::replace(&mut self.last_freed, key.address) != key.address
+            && !trap.control.aimed
+        {
             count_unknown_free(trap, &key);
         }
         true

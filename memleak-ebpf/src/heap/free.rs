@@ -2,7 +2,7 @@
 
 use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
-use memleak_common::control::{Sampling, Watch};
+use memleak_common::control::Watch;
 use memleak_common::cookie::CookieWord;
 
 use super::{Hit, Trap, musl, tcache};
@@ -52,7 +52,7 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
     } else {
         count(|c| &mut c.unclassed_frees);
         // Under sampling most blocks have no record, and most addresses are handed out unseen.
-        if trap.control.sampling == Sampling::EveryCall {
+        if trap.control.records_all() {
             let _ = UNSIZED_FREES.insert(key, 0, 0);
         }
         return;
@@ -63,12 +63,8 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
 /// Closes the books on a block that is being freed or has been reallocated.
 #[inline(always)]
 pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
-    let fate = Fate::of(block, hit.control.epoch);
-    accounting::settle(block, fate);
+    accounting::settle(block, Fate::of(block, hit.control.epoch));
     stream::freed(key, block);
-    if fate == Fate::Freed && hit.watch() == Watch::Frees {
-        count_class(block.class, |c| &mut c.drained);
-    }
 }
 
 /// glibc keeps a chunk's size in the word before the block.

@@ -16,7 +16,7 @@ use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip};
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::ProgramArray;
 use aya_ebpf::programs::ProbeContext;
-use memleak_common::control::{Control, Sampling, Watch};
+use memleak_common::control::{Control, Watch};
 use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
 use memleak_common::process::{Image, Process};
@@ -99,7 +99,7 @@ fn avoid_private_stack(context: &ProbeContext) {
 fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
     if config!(empty_probes) != 0 {
         // Under sampling nearly every return is declined.
-        let every_call = control().is_some_and(|control| control.sampling == Sampling::EveryCall);
+        let every_call = control().is_some_and(|control| control.records_all());
         return every_call && cookie.return_probe();
     }
     count_hit(cookie, returned);
@@ -147,8 +147,7 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     } else {
         thread.call.abandon();
     }
-    let sampled = hit.control.sampling != Sampling::EveryCall;
-    if sampled && thread.call.caller_sp == 0 && hit.watch() == Watch::All {
+    if !hit.control.records_all() && thread.call.caller_sp == 0 && hit.watch() == Watch::All {
         Lane::open(tid, hit.process.space_id, thread);
     }
     wants_return

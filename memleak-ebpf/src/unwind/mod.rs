@@ -31,8 +31,9 @@ const REPLACED_RETURNS: usize = 4;
 /// The least time between two requests to read a process's mappings again.
 const ASKING_INTERVAL_NS: u64 = 20_000_000;
 
-const CONTINUE: u64 = 0;
-const STOP: u64 = 1;
+/// What a callback of `bpf_loop` answers.
+pub const CONTINUE: u64 = 0;
+pub const STOP: u64 = 1;
 
 /// What the first `pc` of a walk is.
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ use anyhow::{Result, ensure};
 use file::{Elf, Segment};
 pub use file::{Foreign, Sections};
 use memleak_common::unwind::Row;
-pub use probes::{Discovery, Pool, Probe, ProbeOptions, ProbeOptions as Choice};
+pub use probes::{Discovery, Pool, Probe, ProbeOptions};
 pub use unwind::Coverage;
 
 /// For the tests in `tests/tests/elf`, which need Debian's libraries and cross compilers.

@@ -13,8 +13,6 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use super::maps::{self, Mapping, without_deleted};
 
-pub type Origin = CodeKind;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
     pub addresses: Range<u64>,

@@ -36,11 +36,6 @@ pub fn diagnostic(pid: u32) -> Option<FileDiagnostic> {
     (cgroup_limit(pid).is_err() && is_live()).then_some(FileDiagnostic::LimitUnknown)
 }
 
-/// The same, as text.
-pub fn note(pid: u32) -> Option<String> {
-    diagnostic(pid).map(|diagnostic| diagnostic.to_string())
-}
-
 /// No limit was found, but a cgroup that cannot be seen may have one.
 struct Unknown;
 

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::maps;
 use super::usage::through_live_thread;
-pub use crate::clock::thread_cpu;
+use crate::clock::thread_cpu;
 
 /// A server may have a million descriptors, so listing them may take only 1/400 of the time.
 const WAIT_FACTOR: u32 = 400;

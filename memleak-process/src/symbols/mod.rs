@@ -16,9 +16,8 @@ use std::time::{Duration, Instant};
 pub use debug_files::{DebugFiles, Detail, hex};
 use memleak_common::stack::{Frame, ModuleId};
 use memleak_report::model::FileDiagnostic;
-pub use memleak_report::model::perf_map_advice;
 use module::Module;
-pub use module::{ModuleKind, ModuleKind as Source};
+pub use module::ModuleKind;
 pub use perf_map::PerfMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use table::Named;
@@ -85,7 +84,6 @@ impl Symbols {
             modules.values().any(|module| module.described == *described && module.is_stripped())
         };
         named.diagnostics.extend(stripped::diagnostic(&named, is_stripped));
-        named.notes = named.diagnostics.iter().map(ToString::to_string).collect();
         named
     }
 }

@@ -19,8 +19,6 @@ pub struct Named {
     pub stacks: Vec<NamedStack>,
     /// Why names are missing.
     pub diagnostics: Vec<model::FileDiagnostic>,
-    /// The same, as text.
-    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -159,18 +159,6 @@ impl History {
         self.series_peak.take();
     }
 
-    /// Multiplies a site's past by `factor`, because the scale of its estimates has been revised.
-    pub fn revise(&mut self, site: SiteKey, factor: f64) {
-        let Some(Track { net, bytes, low, high, floor, level, .. }) = self.tracks.get_mut(&site)
-        else {
-            return;
-        };
-        for changes in [net, bytes, low, high, floor] {
-            changes.0.iter_mut().for_each(|change| change.1 *= factor as f32);
-        }
-        level.bytes.value *= factor;
-    }
-
     /// The time of the latest push.
     pub fn seconds(&self) -> f64 {
         self.buckets.last().map_or(0.0, |bucket| bucket.seconds)

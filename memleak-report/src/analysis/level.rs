@@ -11,7 +11,7 @@ pub struct SiteKey {
     pub backing: Option<Backing>,
 }
 
-/// A figure and its 95% interval. All three are equal when it is exact.
+/// A figure and its bounds. All three are equal when it is exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Estimate {
     pub value: f64,
@@ -22,6 +22,16 @@ pub struct Estimate {
 impl Estimate {
     pub fn exact(value: f64) -> Self {
         Self { value, low: value, high: value }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, low: self.low * factor, high: self.high * factor }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.value += other.value;
+        self.low += other.low;
+        self.high += other.high;
     }
 }
 

@@ -7,6 +7,7 @@ pub mod estimate;
 mod footprint;
 pub mod groups;
 mod history;
+pub mod hunt;
 mod level;
 mod matching;
 pub mod net;

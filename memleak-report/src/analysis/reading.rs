@@ -12,6 +12,4 @@ pub struct Reading {
     /// By size class.
     pub classes: Vec<ClassCounters>,
     pub counters: Counters,
-    /// The target's anonymous memory, resident or swapped.
-    pub anonymous_bytes: Option<u64>,
 }

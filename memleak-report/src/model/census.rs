@@ -85,6 +85,9 @@ pub struct Group {
     /// The `id`s of the sites that allocate it, the likeliest to be leaking first.
     #[serde(default)]
     pub sites: Vec<SiteHash>,
+    /// While its site is being sought, how much longer that should take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_to_site: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peeks: Vec<Peek>,
 }

@@ -128,7 +128,7 @@ pub struct View {
     /// Of all sites, the omitted ones too.
     pub bytes: u64,
     pub count: u64,
-    /// The 95% interval of `bytes`, if that is an estimate.
+    /// The bounds of `bytes`, if that is an estimate. Under sampling they are its 95% interval.
     pub bytes_low: Option<u64>,
     pub bytes_high: Option<u64>,
     pub allocated_bytes: Option<u64>,
@@ -172,7 +172,7 @@ pub struct Site {
     /// Allocated while traced and still outstanding.
     pub bytes: u64,
     pub count: u64,
-    /// The 95% interval of `bytes`, if that is an estimate.
+    /// The bounds of `bytes`, if that is an estimate. Under sampling they are its 95% interval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_low: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -9,15 +9,16 @@ use anyhow::{Context, Result, anyhow};
 use memleak_common::cookie::Role;
 use memleak_common::process::{AddressSpaceId, Image, Mapping};
 use memleak_common::stack::ModuleId;
-use memleak_process::procfs::code::{self, Code, Origin};
+use memleak_process::clock::monotonic_now;
+use memleak_process::procfs::code::{self, Code, CodeKind};
 use memleak_process::procfs::{Access, Process};
 use memleak_process::sync::lock;
 
 use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
 use super::probes::Probes;
+use crate::bpf::BpfMaps;
 use crate::bpf::features::with_sudo;
-use crate::bpf::{BpfMaps, monotonic_now};
 
 /// One address space, as it was last described.
 pub struct Described {
@@ -124,7 +125,7 @@ impl AddressSpaces {
                 continue;
             }
             // A library that was unloaded during this reading is no JIT's code.
-            if matches!(&code.origin, Origin::File { path, .. } if !code::is_shared_memory(path))
+            if matches!(&code.origin, CodeKind::File { path, .. } if !code::is_shared_memory(path))
                 && (code.find_file(tid).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
                     || self.loads(pid, space_id)? != Some(loads))
             {

@@ -53,14 +53,6 @@ impl Layout {
             Mapping { mark: if is_shared { !mapping.mark } else { mapping.mark }, ..*mapping }
         })
     }
-
-    pub fn address_of(&self, frame: Frame) -> Option<u64> {
-        let mut own = self.mappings.iter().filter(|mapping| mapping.module == frame.module());
-        own.find_map(|mapping| {
-            let address = frame.offset().wrapping_add(mapping.bias);
-            (mapping.start..mapping.end).contains(&address).then_some(address)
-        })
-    }
 }
 
 /// Those of `some` that are not in `sorted`.

@@ -11,16 +11,16 @@ use memleak_common::cookie::Role;
 use memleak_common::process::ListKey;
 use memleak_common::stack::ModuleId;
 use memleak_common::unwind::{PAGE_ROWS, RowPage};
-use memleak_process::elf::{Binary, Choice, Discovery};
+use memleak_process::elf::{Binary, Discovery, ProbeOptions};
 use memleak_process::procfs::Access;
-use memleak_process::procfs::code::{self, Code, FileIdentity, Origin};
-use memleak_process::symbols::{DebugFiles, Source, Symbols};
+use memleak_process::procfs::code::{self, Code, CodeKind, FileIdentity};
+use memleak_process::symbols::{DebugFiles, ModuleKind, Symbols};
+use memleak_report::model::{FileDiagnostic, ProbeProblem};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromZeros;
 
 use super::slots::Slots;
 use crate::bpf::BpfMaps;
-use crate::bpf::features::{self, Hazard};
 
 pub struct MappedFile {
     /// As the process that first mapped it sees it.
@@ -36,7 +36,7 @@ pub struct Modules {
     maps: Arc<BpfMaps>,
     symbols: Arc<Symbols>,
     /// `None` if the heap is not traced.
-    choice: Option<Choice>,
+    probe_options: Option<ProbeOptions>,
     object: Option<PathBuf>,
     /// `None` for a file that is not ELF, as some JITs map.
     files: FxHashMap<FileIdentity, Option<Arc<MappedFile>>>,
@@ -44,25 +44,18 @@ pub struct Modules {
     ids: FxHashMap<ModuleId, u32>,
     last_id: u16,
     slots: Slots,
-    pub notes: BTreeSet<String>,
+    pub diagnostics: BTreeSet<FileDiagnostic>,
 }
 
 impl Modules {
     pub fn new(
         maps: Arc<BpfMaps>,
         symbols: Arc<Symbols>,
-        choice: Option<Choice>,
+        probe_options: Option<ProbeOptions>,
         object: Option<PathBuf>,
     ) -> Self {
-        let (files, ids, slots) = Default::default();
-        let hazard = choice.as_ref().and_then(|_| features::return_probe_hazard());
-        let notes = BTreeSet::from_iter(hazard.map(|Hazard { harm, fixed_in }| {
-            format!(
-                "On this kernel a return probe can {harm}, so functions are probed at their exits, \
-                 which costs more; {fixed_in} have the fix."
-            )
-        }));
-        Self { maps, symbols, choice, object, files, ids, last_id: 0, slots, notes }
+        let (files, ids, slots, diagnostics) = Default::default();
+        Self { maps, symbols, probe_options, object, files, ids, last_id: 0, slots, diagnostics }
     }
 
     pub fn count(&self) -> usize {
@@ -77,20 +70,17 @@ impl Modules {
         access: &Access,
     ) -> Option<Arc<MappedFile>> {
         let (path, found) = match &code.origin {
-            Origin::Anonymous => return None,
-            Origin::Vdso => (Path::new("[vdso]"), None),
-            Origin::File { path, .. } => {
-                match code.find_file(tid) {
-                    Ok(found) => (path.as_path(), Some(found)),
-                    Err(error) => {
-                        if error.kind() == std::io::ErrorKind::PermissionDenied {
-                            let path = path.display();
-                            self.note(format!("{path} cannot be opened without CAP_CHECKPOINT_RESTORE; run as root."));
-                        }
-                        return None;
+            CodeKind::Anonymous => return None,
+            CodeKind::Vdso => (Path::new("[vdso]"), None),
+            CodeKind::File { path, .. } => match code.find_file(tid) {
+                Ok(found) => (path.as_path(), Some(found)),
+                Err(error) => {
+                    if error.kind() == std::io::ErrorKind::PermissionDenied {
+                        self.note(FileDiagnostic::NoAccess(path.clone()));
                     }
+                    return None;
                 }
-            }
+            },
         };
         let identity = found.as_ref().map_or_else(FileIdentity::default, |found| found.identity);
         if let Some(known) = self.files.get(&identity) {
@@ -106,7 +96,7 @@ impl Modules {
     /// A module for one process's anonymous code.
     pub fn jit(&mut self, access: &Access) -> Result<ModuleId> {
         let id = self.new_id()?;
-        self.symbols.add_module(id, Source::Jit { access: access.clone() });
+        self.symbols.add_module(id, ModuleKind::Jit { access: access.clone() });
         Ok(id)
     }
 
@@ -138,27 +128,25 @@ impl Modules {
         };
         let debug_file =
             || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
-        let mut discovery =
-            match self.choice.as_ref().map(|choice| binary.probes(choice, debug_file)) {
-                Some(Ok(discovery)) => discovery,
-                Some(Err(error)) => Discovery {
-                    notes: vec![format!("its allocators, if any, are not traced: {error:#}")],
-                    ..Default::default()
-                },
-                None => Discovery::default(),
-            };
+        let mut discovery = match self
+            .probe_options
+            .as_ref()
+            .map(|probe_options| binary.probes(probe_options, debug_file))
+        {
+            Some(Ok(discovery)) => discovery,
+            Some(Err(error)) => Discovery {
+                problems: vec![ProbeProblem::NotSearched(format!("{error:#}"))],
+                ..Default::default()
+            },
+            None => Discovery::default(),
+        };
         if self.object.as_ref().is_some_and(|object| !is_object(object, path, identity)) {
             discovery
                 .probes
                 .retain(|probe| matches!(probe.cookie.role, Role::Loader | Role::Throw));
-            (discovery.allocators, discovery.notes, discovery.unseen) = Default::default();
+            (discovery.allocators, discovery.problems, discovery.unseen) = Default::default();
         }
-        for note in &discovery.notes {
-            self.note(format!("{}: {}.", path.display(), note.trim_end_matches('.')));
-        }
-        for unseen in &discovery.unseen {
-            self.note(format!("{}: {unseen}; {}.", path.display(), unseen.fix()));
-        }
+        discovery.diagnostics(path).for_each(|diagnostic| self.note(diagnostic));
         self.slots.assign(&mut discovery.probes);
         log::debug!(
             "{}: {rows} unwind rows, {} probe points",
@@ -178,13 +166,13 @@ impl Modules {
         let (file, build_id) = (binary.file().clone(), binary.build_id().map(<[u8]>::to_vec));
         self.symbols.add_module(
             id,
-            Source::File { file, path: path.into(), build_id, access: access.clone() },
+            ModuleKind::File { file, path: path.into(), build_id, access: access.clone() },
         );
         let rows = self.upload_rows(id, binary).unwrap_or_else(|error| {
-            self.note(format!(
-                "{} has no usable unwind table, so stacks through it may be cut short: {error:#}.",
-                path.display()
-            ));
+            self.note(FileDiagnostic::NoUnwindTable {
+                path: path.into(),
+                reason: format!("{error:#}"),
+            });
             0
         });
         Ok((id, rows))
@@ -217,18 +205,18 @@ impl Modules {
 
     fn note_unreadable(&mut self, path: &Path, error: &anyhow::Error) {
         if !code::is_shared_memory(path) {
-            self.note(format!(
-                "The code in {} has no names or unwind table: {error:#}.",
-                path.display()
-            ));
+            self.note(FileDiagnostic::Unreadable {
+                path: path.into(),
+                reason: format!("{error:#}"),
+            });
         }
     }
 
-    fn note(&mut self, note: String) {
+    fn note(&mut self, diagnostic: FileDiagnostic) {
         /// A process can map any number of broken files.
         const MAX_NOTES: usize = 20;
-        if self.notes.len() < MAX_NOTES {
-            self.notes.insert(note);
+        if self.diagnostics.len() < MAX_NOTES {
+            self.diagnostics.insert(diagnostic);
         }
     }
 }

@@ -15,16 +15,10 @@ pub mod sys;
 mod syscalls;
 mod table;
 
-pub use self::maps::{CLASSES_PER_STACK, BpfMaps};
+pub use self::maps::{BpfMaps, CLASSES_PER_STACK};
 pub use self::relocated::Relocated;
 pub use self::removal::Links;
 pub use self::ring::Ring;
 pub use self::settings::{Limits, Settings};
 pub use self::sys::LinkKind;
 pub use self::syscalls::{SyscallHooks, Syscalls};
-
-/// The clock that the probes read, in nanoseconds.
-pub fn monotonic_now() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
-}

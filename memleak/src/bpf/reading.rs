@@ -7,7 +7,7 @@ use memleak_report::analysis::Reading;
 use super::maps::BpfMaps;
 
 impl BpfMaps {
-    pub fn reading(&self, seconds: f64, anonymous_bytes: Option<u64>) -> io::Result<Reading> {
+    pub fn reading(&self, seconds: f64) -> io::Result<Reading> {
         let mut site_counters = Vec::new();
         self.site_counters.for_each(|key, counts| {
             if counts.allocated.records > 0 {
@@ -19,7 +19,6 @@ impl BpfMaps {
             site_counters,
             classes: self.classes.read()?,
             counters: self.counters()?,
-            anonymous_bytes,
         })
     }
 }

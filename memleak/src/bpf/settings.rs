@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use memleak_common::stack::View;
-use memleak_process::elf::Choice;
+use memleak_process::elf::ProbeOptions;
 
 use super::{LinkKind, SyscallHooks};
 
@@ -17,7 +17,7 @@ pub struct Settings {
     pub sizes: RangeInclusive<u64>,
     pub limits: Limits,
     /// Which functions are allocators, and whether they may have return probes.
-    pub choice: Choice,
+    pub probe_options: ProbeOptions,
     /// Probe allocators in this file only.
     pub object: Option<PathBuf>,
     /// The kind of link to use, if not the best that the kernel has.

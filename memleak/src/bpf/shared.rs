@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
+use memleak_common::class::ClassSet;
 use memleak_common::control::{Control, Shared};
 use memleak_common::process::AddressSpaceId;
 use memleak_process::sync::lock;
@@ -49,6 +50,11 @@ impl SharedPage {
 
     pub fn set_control(&self, control: Control) {
         self.change_control(|wanted| wanted.0 = control);
+    }
+
+    /// See [`Shared::aim`].
+    pub fn set_aim(&self, classes: &ClassSet) {
+        self.shared().aim.iter().zip(classes.0).for_each(|(word, bits)| word.store(bits, SeqCst));
     }
 
     /// See [`Sampling::at_least`](memleak_common::control::Sampling::at_least).

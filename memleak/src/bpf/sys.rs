@@ -9,7 +9,6 @@ use aya_obj::Function;
 use aya_obj::generated::bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT};
 use aya_obj::generated::bpf_cmd::*;
 use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_TRACING};
-use aya_obj::generated::perf_type_id::PERF_TYPE_BREAKPOINT;
 use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, perf_event_attr};
 
 use super::btf::FunctionId;
@@ -299,31 +298,6 @@ pub fn link_one(
     attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     // SAFETY: the request holds no address.
     unsafe { bpf_fd(BPF_LINK_CREATE, &mut attr) }
-}
-
-/// A counter, switched off, of how often a thread and its future threads run the instruction at
-/// `address`. It is one of the processor's debug registers, so no code is changed.
-pub fn count_executions(tid: NonZeroU32, address: u64) -> io::Result<OwnedFd> {
-    const ON_EXECUTION: u32 = 4;
-    let mut event = blank_event(PERF_TYPE_BREAKPOINT as u32);
-    event.bp_type = ON_EXECUTION;
-    event.__bindgen_anon_3.bp_addr = address;
-    event.__bindgen_anon_4.bp_len = size_of::<usize>() as u64;
-    event.set_disabled(1);
-    event.set_exclude_kernel(1);
-    event.set_exclude_hv(1);
-    event.set_inherit(1);
-    event.set_inherit_thread(1);
-    event.set_remove_on_exec(1);
-    // SAFETY: the kernel only compares the address, and never follows it.
-    unsafe { open_event(&event, tid) }
-}
-
-pub fn switch_event(event: BorrowedFd, on: bool) {
-    const ENABLE: libc::Ioctl = 0x2400;
-    const DISABLE: libc::Ioctl = 0x2401;
-    // SAFETY: neither request reads or writes memory. They fail only on what is not a perf event.
-    unsafe { libc::ioctl(event.as_raw_fd(), if on { ENABLE } else { DISABLE }, 0) };
 }
 
 fn blank_event(kind: u32) -> perf_event_attr {

@@ -81,6 +81,11 @@ impl CensusWorker {
         snapshot.add_notes(counts.diagnostics.iter().cloned());
     }
 
+    /// The latest count, with verdicts.
+    pub fn judged(&self) -> Option<Census> {
+        lock(&self.shared).judged()
+    }
+
     pub fn peek(&self, census: &mut Census) {
         for (pid, samples) in &lock(&self.shared).samples {
             if let Ok(memory) = LiveMemory::open(*pid) {

@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     plan.settings.stream_calls = true;
     plan.settings.sizes = args.size.clone().unwrap_or(0..=u64::MAX);
     // A pending return probe has replaced a return address, and a debugger cannot unwind past that.
-    plan.settings.choice.return_probes = !args.stop;
+    plan.settings.probe_options.return_probes = !args.stop;
     let session = Session::start(plan)?;
     if args.stop && args.site.is_none() {
         session.stop_at(STOP_AT_ANY);

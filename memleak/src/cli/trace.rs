@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use memleak_common::control::Sampling;
 use memleak_common::stack::View;
-use memleak_process::elf::{Choice, Pool};
+use memleak_process::elf::{Pool, ProbeOptions};
 use memleak_report::units::parse_size;
 
 use super::select::SelectArgs;
@@ -161,7 +161,7 @@ impl TargetArgs {
                 || matches!(&subject, Subject::Running(selector) if selector.implies_follow()),
             sizes: 0..=u64::MAX,
             limits: Limits::DEFAULT,
-            choice: Choice {
+            probe_options: ProbeOptions {
                 prefix: self.symbols_prefix.clone(),
                 pools: self.pool.clone(),
                 return_probes: true,

@@ -1,26 +1,9 @@
 //! arm64.
 
 use std::arch::naked_asm;
-use std::mem::offset_of;
-
-use libc::user_regs_struct;
 
 /// The kernel side.
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/aarch64.o");
-
-/// `brk #0`
-pub const TRAP: [u8; 4] = [0, 0, 0x20, 0xd4];
-
-pub fn pc(registers: &mut user_regs_struct) -> &mut u64 {
-    &mut registers.pc
-}
-
-/// Its index among the words of the general registers.
-pub const STACK_POINTER: usize = offset_of!(user_regs_struct, sp) / 8;
-/// A function may keep data this far below the stack pointer.
-pub const RED_ZONE: u64 = 0;
-/// `NT_ARM_SVE`, or `NT_PRFPREG` on a processor without it.
-pub const VECTOR_SETS: [usize; 2] = [0x405, 2];
 
 /// Whether some kernels have return probes that kill a process; `features` says which.
 pub const HAS_RETURN_PROBE_BUGS: bool = false;
@@ -28,8 +11,6 @@ pub const HAS_RETURN_PROBE_BUGS: bool = false;
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
 /// Whether there are tracepoints for page faults.
 pub const HAS_FAULT_TRACEPOINTS: bool = false;
-/// Whether a debug register can count the runs of an instruction without stepping over it.
-pub const COUNTS_EXECUTIONS: bool = false;
 
 // Functions to time probes on. Two with the same code may be merged, so each differs.
 
@@ -46,9 +27,4 @@ pub extern "C" fn returning() {
 #[unsafe(naked)]
 pub extern "C" fn stepped() {
     naked_asm!("mov x9, x0", "ret")
-}
-
-#[unsafe(naked)]
-pub extern "C" fn unprobed() {
-    naked_asm!("nop", "nop", "ret")
 }

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::thread::{Builder, JoinHandle};
 use std::time::Instant;
 
-use memleak_process::procfs::memfd::thread_cpu;
+use memleak_process::clock::thread_cpu;
 
 use crate::bpf::{Links, removal};
 
@@ -16,8 +16,6 @@ use crate::bpf::{Links, removal};
 pub struct Closing {
     /// Each ends with the CPU time that it cost.
     threads: Vec<JoinHandle<f64>>,
-    /// Some of the links are perf events.
-    lingering: bool,
 }
 
 impl Closing {
@@ -27,7 +25,6 @@ impl Closing {
             return;
         }
         let lingers = links.iter().any(is_perf_event);
-        self.lingering |= lingers;
         // If no thread can be had, a closure is dropped at once, and its links with it.
         let thread = Builder::new().name("closer".into()).spawn(move || {
             let began = Instant::now();
@@ -37,18 +34,12 @@ impl Closing {
         self.threads.extend(thread);
     }
 
-    /// Whether the target may be paying for hits that are not counted.
-    pub fn is_lingering(&self) -> bool {
-        self.lingering
-    }
-
     pub fn is_done(&self) -> bool {
         self.threads.iter().all(JoinHandle::is_finished)
     }
 
     /// Waits until every link is closed, and returns the CPU time that took, the target's included.
     pub fn finish(&mut self) -> f64 {
-        self.lingering = false;
         self.threads.drain(..).filter_map(|thread| thread.join().ok()).sum()
     }
 }

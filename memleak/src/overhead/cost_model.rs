@@ -1,6 +1,5 @@
 //! Turns the kernel's counters into spans of known cost, and into the choices that depend on them.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -9,12 +8,11 @@ use memleak_common::counters::Counters;
 use memleak_process::sync::lock;
 use memleak_report::analysis::estimate::ratio;
 
+use super::HeapProbes;
 use super::clocks::Clocks;
 use super::costs::{Calibration, ProbeCosts};
-use super::landmark::Landmark;
 use super::span::Span;
 use crate::bpf::LinkKind;
-use crate::session::Tracer;
 
 /// Adds up what the probes have cost.
 pub struct CostModel {
@@ -23,38 +21,30 @@ pub struct CostModel {
     /// A call that is not recorded is spared its return probe too.
     declines_returns: bool,
     pub last: CounterReading,
-    /// The landmark while it counts, and its passes at the last look.
-    counting: Option<(Arc<Landmark>, u64)>,
     total: Span,
     /// The part of `total` that has not been taken as a span.
     untaken: Span,
 }
 
 impl CostModel {
-    pub fn start(tracer: &Tracer) -> Result<Self> {
+    pub fn start(heap: &HeapProbes) -> Result<Self> {
         let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
         let mut clocks = Clocks::default();
-        let last = CounterReading::take(tracer, &mut clocks)?;
-        let declines_returns = lock(&tracer.probes).kind == LinkKind::Session;
+        let last = CounterReading::take(heap, &mut clocks)?;
+        let declines_returns = lock(&heap.probes).kind == LinkKind::Session;
         Ok(Self {
             calibration,
             clocks,
             declines_returns,
             last,
-            counting: None,
             total: Span::default(),
             untaken: Span::default(),
         })
     }
 
-    fn advance(&mut self, tracer: &Tracer) -> Result<()> {
-        let reading = CounterReading::take(tracer, &mut self.clocks)?;
-        let mut span = reading.since(&self.last, self.calibration.costs, self.declines_returns);
-        if let Some((landmark, seen)) = &mut self.counting {
-            let before = std::mem::replace(seen, landmark.passes());
-            span.passes = seen.saturating_sub(before) as f64;
-            span.cost += span.passes * landmark.price;
-        }
+    fn advance(&mut self, heap: &HeapProbes) -> Result<()> {
+        let reading = CounterReading::take(heap, &mut self.clocks)?;
+        let span = reading.since(&self.last, self.calibration.costs, self.declines_returns);
         self.total += span;
         self.untaken += span;
         self.last = reading;
@@ -62,22 +52,9 @@ impl CostModel {
     }
 
     /// What has happened since the last call.
-    pub fn take_span(&mut self, tracer: &Tracer) -> Result<Span> {
-        self.advance(tracer)?;
+    pub fn take_span(&mut self, heap: &HeapProbes) -> Result<Span> {
+        self.advance(heap)?;
         Ok(std::mem::take(&mut self.untaken))
-    }
-
-    /// From now on spans include the passes of `landmark`, which the caller starts.
-    pub fn count(&mut self, landmark: Arc<Landmark>) {
-        let seen = landmark.passes();
-        self.counting = Some((landmark, seen));
-    }
-
-    /// Passes since the last look are not charged.
-    pub fn stop_counting(&mut self) {
-        if let Some((landmark, _)) = self.counting.take() {
-            landmark.switch(false);
-        }
     }
 
     /// Adds CPU time that memleak spent on moving probes.
@@ -86,13 +63,14 @@ impl CostModel {
     }
 
     /// The cost so far, as a share of what the budget is a share of.
-    pub fn overhead(&mut self, tracer: &Tracer) -> Result<f64> {
-        self.advance(tracer)?;
+    pub fn overhead(&mut self, heap: &HeapProbes) -> Result<f64> {
+        self.advance(heap)?;
         Ok(ratio(self.total.cost, self.total.seconds * self.total.cores()))
     }
 
-    /// What the overhead would have been with this many allocations recorded, and their frees.
-    pub fn overhead_of(&self, allocations: f64) -> f64 {
+    /// What the overhead would have been with every call recorded, if `seen` is the share that hit a probe.
+    pub fn every_call_overhead(&self, seen: f64) -> f64 {
+        let allocations = ratio(self.total.allocations, seen);
         let (costs, counters) = (self.calibration.costs, &self.last.counters);
         let walk = ratio(counters.walk_nanos as f64, counters.timed_walks as f64) / 1e9;
         let pair = 2.0 * costs.hit + costs.on_return + walk;
@@ -110,9 +88,9 @@ pub struct CounterReading {
 }
 
 impl CounterReading {
-    fn take(tracer: &Tracer, clocks: &mut Clocks) -> Result<Self> {
-        let cpu = clocks.read(&tracer.probes);
-        Ok(Self { at: Instant::now(), cpu, counters: tracer.maps.counters()? })
+    fn take(heap: &HeapProbes, clocks: &mut Clocks) -> Result<Self> {
+        let cpu = clocks.read(&heap.probes);
+        Ok(Self { at: Instant::now(), cpu, counters: heap.maps.counters()? })
     }
 
     fn since(&self, earlier: &Self, costs: ProbeCosts, declines_returns: bool) -> Span {
@@ -130,7 +108,6 @@ impl CounterReading {
             allocations,
             frees,
             walks,
-            passes: 0.0,
             cost: (allocations + frees) * costs.hit
                 - rise(|c| c.fast_path_hits) * costs.fast_path_saving()
                 + rise(|c| c.stepped_hits) * costs.step

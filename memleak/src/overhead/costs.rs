@@ -5,13 +5,13 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use memleak_process::procfs::maps;
 use memleak_process::procfs::process::own_pid;
 
-use super::landmark::Landmark;
 use crate::bpf::sys::{self, LinkKind, Placement};
 use crate::bpf::{Links, features, removal};
-use crate::machine::{COUNTS_EXECUTIONS, emulated, returning, stepped, unprobed};
+use crate::machine::{emulated, returning, stepped};
 
 /// The heap program's own work at a hit, a stack walk aside, as a share of the trap. Mostly it is
 /// map lookups, which in a real target miss the cache.
@@ -88,18 +88,6 @@ impl Drop for Calibration {
     }
 }
 
-/// The seconds that it takes to count a pass of a [`Landmark`].
-pub fn of_pass() -> Result<f64> {
-    ensure!(COUNTS_EXECUTIONS, "memleak does not use this processor's debug registers");
-    let tid = rustix::thread::gettid().as_raw_nonzero().cast_unsigned();
-    let place = (tid, unprobed as extern "C" fn() as usize as u64);
-    let landmark = Landmark::open([place].into_iter(), 0.0)?;
-    landmark.switch(true);
-    let price = seconds_per_call(unprobed);
-    ensure!(landmark.passes() > 0, "the debug registers do not work");
-    Ok(price)
-}
-
 /// The median of several batches, since any one may be interrupted.
 fn seconds_per_call(function: extern "C" fn()) -> f64 {
     const CALLS: u32 = 16;
@@ -112,7 +100,8 @@ fn seconds_per_call(function: extern "C" fn()) -> f64 {
 }
 
 fn file_offset(address: u64) -> Result<u64> {
-    let maps = procfs::process::Process::myself()?.maps()?;
-    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
-    map.map(|map| address - map.address.0 + map.offset).context("memleak's own code is not mapped")
+    let maps = maps::of_process(std::process::id()).unwrap_or_default();
+    let map = maps.iter().find(|map| map.range.contains(&address));
+    map.map(|map| address - map.range.start + map.offset)
+        .context("memleak's own code is not mapped")
 }

@@ -2,25 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::mem::discriminant;
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, MutexGuard, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use memleak_common::control::{Control, Sampling, Watch};
-use memleak_process::procfs::memfd::thread_cpu;
+use memleak_process::clock::thread_cpu;
 use memleak_process::sync::lock;
 use memleak_report::model::Method;
 
 use super::closing::Closing;
 use super::cost_model::{CounterReading, Requests};
-use super::landmark::{Flaw, Landmark};
-use super::meter::Meter;
+use super::coverage::CoverageMeter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
 use super::stop::JobControl;
-use super::{Shared, Status};
+use super::{Aim, Shared, Status};
 use crate::attach::slots;
 use crate::bpf::removal;
 
@@ -31,7 +30,7 @@ const BUSY: f64 = 200.0;
 pub struct Driver<'a> {
     shared: &'a Shared,
     policy: Policy,
-    meter: Meter,
+    meter: CoverageMeter,
     requests: Requests,
     job: JobControl,
     control: Control,
@@ -43,9 +42,6 @@ pub struct Driver<'a> {
     /// The slots whose probes come and go. One that has been busy stays here until bursts end.
     busy: BTreeSet<u8>,
     closing: Closing,
-    /// The last one used, and whether it has been counting since the start of a burst's lead-in.
-    landmark: Weak<Landmark>,
-    counting: bool,
     /// Held from the start of a burst until it has been drained.
     burst: Option<MutexGuard<'a, ()>>,
 }
@@ -58,7 +54,7 @@ impl<'a> Driver<'a> {
         let mut driver = Self {
             shared,
             policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
-            meter: Meter::default(),
+            meter: CoverageMeter::default(),
             requests: Requests::default(),
             job: JobControl::take()?,
             control,
@@ -67,8 +63,6 @@ impl<'a> Driver<'a> {
             last: reading,
             busy: BTreeSet::new(),
             closing: Closing::default(),
-            landmark: Weak::new(),
-            counting: false,
             burst: None,
         };
         driver.set(Watch::All);
@@ -79,7 +73,7 @@ impl<'a> Driver<'a> {
 
     /// Runs until the sender of `stop` is dropped.
     pub fn run(mut self, stop: &Receiver<()>) {
-        let health = &self.shared.tracer.health;
+        let health = &self.shared.heap.health;
         health.watch("keeps the overhead budget", || {
             while stop.recv_timeout(self.wait()) == Err(RecvTimeoutError::Timeout) {
                 self.step()?;
@@ -94,7 +88,7 @@ impl<'a> Driver<'a> {
     }
 
     fn wait(&self) -> Duration {
-        self.job.stay_awake(self.policy.phase() != Phase::Detached || self.counting);
+        self.job.stay_awake(self.policy.phase() != Phase::Detached);
         Duration::from_secs_f64(self.policy.wait())
     }
 
@@ -104,14 +98,8 @@ impl<'a> Driver<'a> {
             self.recent = self.last.clone();
         }
         let span = self.span()?;
-        if self.closing.is_lingering() {
-            self.meter.disturbed(span);
-        } else {
-            self.meter.observe(phase, span);
-            if self.counting && phase == Phase::Detached {
-                self.meter.counted(span);
-            }
-        }
+        self.meter.observe(phase, span);
+        self.policy.is_hunting = *lock(&self.shared.aim) != Aim::Nothing;
         if self.closing.is_done() {
             self.finish_closing();
         }
@@ -122,9 +110,6 @@ impl<'a> Driver<'a> {
         } else {
             self.switch(next)?;
         }
-        if next != Phase::Burst {
-            self.stop_counting();
-        }
         self.publish();
         if matches!(next, Phase::Trace { .. } | Phase::Detached) {
             self.burst = None;
@@ -133,34 +118,12 @@ impl<'a> Driver<'a> {
                 self.suspend()?;
             }
         }
-        if self.policy.leads_in() {
-            self.start_counting();
-        }
         Ok(())
-    }
-
-    fn start_counting(&mut self) {
-        let landmark = lock(&self.shared.landmark).clone();
-        let Some(landmark) = landmark else { return };
-        if !std::ptr::eq(self.landmark.as_ptr(), &*landmark) {
-            self.landmark = Arc::downgrade(&landmark);
-            self.meter.passes.change_landmark();
-        } else if self.meter.passes.follows_the_clock() {
-            return landmark.reject(Flaw::FollowsTheClock);
-        }
-        lock(&self.shared.cost_model).count(landmark.clone());
-        self.job.stay_awake(true);
-        self.counting = landmark.start(self.meter.cores.max(1.0));
-    }
-
-    fn stop_counting(&mut self) {
-        self.counting = false;
-        lock(&self.shared.cost_model).stop_counting();
     }
 
     fn span(&mut self) -> Result<Span> {
         let mut cost_model = lock(&self.shared.cost_model);
-        let span = cost_model.take_span(&self.shared.tracer)?;
+        let span = cost_model.take_span(&self.shared.heap)?;
         self.requests
             .add(&cost_model.last.counters.request_sizes, &self.last.counters.request_sizes);
         self.last = cost_model.last.clone();
@@ -169,7 +132,7 @@ impl<'a> Driver<'a> {
 
     fn set(&mut self, watch: Watch) {
         self.control.watch = watch;
-        self.shared.tracer.maps.shared.set_control(self.control);
+        self.shared.heap.maps.shared.set_control(self.control);
     }
 
     fn sampling_for(&self, phase: Phase) -> Sampling {
@@ -210,7 +173,7 @@ impl<'a> Driver<'a> {
             Phase::Detached => true,
         };
         let links =
-            lock(&self.shared.tracer.probes).set_closed(self.busy.iter().copied().filter(out));
+            lock(&self.shared.heap.probes).set_closed(self.busy.iter().copied().filter(out));
         // The allocating probes and the freeing ones go separately, and each had about half the hits.
         self.closing.start(links, self.policy.tracing_rate() / 2.0);
     }
@@ -233,7 +196,7 @@ impl<'a> Driver<'a> {
                 self.burst = Some(lock(&self.shared.between_bursts));
                 // These waits were rest, and their length is not held against the probes.
                 let waited = self.span()?;
-                self.meter.switched(next, waited);
+                self.meter.observe(Phase::Detached, waited);
                 self.charge(Span { seconds: 0.0, ..waited }, 0.0);
                 if next != Phase::Burst {
                     self.busy.clear();
@@ -252,13 +215,18 @@ impl<'a> Driver<'a> {
         if matches!(next, Phase::Trace { .. } | Phase::Burst) {
             self.begin_epoch(next);
         }
-        self.meter.switched(next, span);
+        self.meter.observe(Phase::FreesOnly, span);
         self.charge(span, cpu);
         Ok(())
     }
 
     fn begin_epoch(&mut self, phase: Phase) {
         self.control.epoch = self.control.epoch.wrapping_add(1);
+        self.control.aimed = false;
+        if let (Phase::Burst, Aim::Classes(classes)) = (phase, *lock(&self.shared.aim)) {
+            self.shared.heap.maps.shared.set_aim(&classes);
+            self.control.aimed = true;
+        }
         self.control.sampling = self.sampling_for(phase);
         self.set(Watch::All);
         self.recent = self.last.clone();
@@ -270,11 +238,7 @@ impl<'a> Driver<'a> {
 
     fn coarsen(&self, method: Method) {
         let mut status = lock(&self.shared.status);
-        *status = Status {
-            method: status.method.max(method),
-            exposure: self.meter.exposure(),
-            needs_landmark: method == Method::Bursts && self.meter.needs_landmark(),
-        };
+        *status = Status { method: status.method.max(method), coverage: self.meter.coverage };
     }
 
     /// Takes every probe out for as long as memleak is stopped.
@@ -295,9 +259,8 @@ impl<'a> Driver<'a> {
     fn take_all_out(&mut self) {
         self.coarsen(Method::Bursts);
         self.set(Watch::Off);
-        self.stop_counting();
         self.finish_closing();
-        let links = lock(&self.shared.tracer.probes).set_closed(0..=u8::MAX);
+        let links = lock(&self.shared.heap.probes).set_closed(0..=u8::MAX);
         removal::close(links);
     }
 }

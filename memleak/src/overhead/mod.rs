@@ -4,14 +4,11 @@ mod clocks;
 mod closing;
 mod cost_model;
 mod costs;
+mod coverage;
 mod driver;
-mod landmark;
-mod meter;
-mod passes;
 mod policy;
 #[cfg(test)]
 mod policy_tests;
-mod scout;
 mod span;
 mod stop;
 
@@ -21,18 +18,34 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Context, Result};
+use memleak_common::class::ClassSet;
 use memleak_common::control::{Control, Sampling, Watch};
-use memleak_common::stack::Frame;
 use memleak_process::sync::lock;
-use memleak_report::analysis::estimate::Exposure;
-use memleak_report::model::{Cost, Method};
+use memleak_report::analysis::estimate::Coverage;
+use memleak_report::model::{Cost, Method, TraceDiagnostic};
 
 use self::cost_model::CostModel;
 use self::driver::Driver;
-use self::landmark::Landmark;
-use self::scout::Scout;
-pub use self::scout::Survey;
-use crate::session::Tracer;
+use crate::attach::Probes;
+use crate::bpf::BpfMaps;
+use crate::health::Health;
+
+/// The part of a tracer that the budget is kept with.
+pub struct HeapProbes {
+    pub maps: Arc<BpfMaps>,
+    pub probes: Arc<Mutex<Probes>>,
+    pub health: Arc<Health>,
+}
+
+/// What bursts are to look for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aim {
+    /// Nothing grows. They record every size, and are rarer.
+    Nothing,
+    /// There is no census to say what grows.
+    Everything,
+    Classes(ClassSet),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -52,7 +65,7 @@ impl Budget {
     fn first_status(self) -> Status {
         let method =
             if self.sampling == Sampling::EveryCall { Method::EveryCall } else { Method::Sampled };
-        Status { method, exposure: Exposure::default(), needs_landmark: false }
+        Status { method, coverage: Coverage::default() }
     }
 }
 
@@ -61,9 +74,7 @@ impl Budget {
 pub struct Status {
     /// The coarsest so far.
     pub method: Method,
-    pub exposure: Exposure,
-    /// Whether [`OverheadController::find_landmark`] would improve the exposure.
-    pub needs_landmark: bool,
+    pub coverage: Coverage,
 }
 
 /// Switches the probes on and, if there is a budget, keeps them within it until it is dropped.
@@ -79,32 +90,30 @@ struct Shared {
     between_bursts: Mutex<()>,
     status: Mutex<Status>,
     cost_model: Mutex<CostModel>,
-    scout: Mutex<Scout>,
-    /// The scout's last find, apart so that a burst does not wait for the next.
-    landmark: Mutex<Option<Arc<Landmark>>>,
+    aim: Mutex<Aim>,
     priority_refused: AtomicBool,
-    tracer: Arc<Tracer>,
+    heap: HeapProbes,
 }
 
 impl OverheadController {
     /// Returns once the target has been seen to be calm or busy, so that whatever is done to it
     /// after that counts as a change of load.
-    pub fn start(tracer: Arc<Tracer>, budget: Budget) -> Result<Self> {
+    pub fn start(maps: &BpfMaps, heap: Option<HeapProbes>, budget: Budget) -> Result<Self> {
         let mut controller = Self { budget, shared: None, thread: None };
-        if tracer.wants_heap() {
+        if let Some(heap) = heap {
             controller.shared = Some(Arc::new(Shared {
                 between_bursts: Mutex::default(),
                 status: Mutex::new(budget.first_status()),
-                cost_model: Mutex::new(CostModel::start(&tracer)?),
-                scout: Mutex::default(),
-                landmark: Mutex::default(),
+                cost_model: Mutex::new(CostModel::start(&heap)?),
+                aim: Mutex::new(Aim::Nothing),
                 priority_refused: AtomicBool::default(),
-                tracer: tracer.clone(),
+                heap,
             }));
         }
-        let control = Control { watch: Watch::All, epoch: 1, sampling: budget.sampling };
+        let control =
+            Control { watch: Watch::All, epoch: 1, aimed: false, sampling: budget.sampling };
         let (Some(shared), Some(overhead)) = (controller.shared.clone(), budget.overhead) else {
-            tracer.maps.shared.set_control(control);
+            maps.shared.set_control(control);
             return Ok(controller);
         };
 
@@ -130,40 +139,28 @@ impl OverheadController {
         (read(), *lock(&shared.status))
     }
 
-    /// Picks the place in the target's code whose passes are counted from now on; none without a
-    /// `survey`.
-    pub fn find_landmark(&self, survey: Option<Survey>) {
-        if let Some(shared) = &self.shared {
-            let landmark = lock(&shared.scout).find(&shared.tracer, survey);
-            *lock(&shared.landmark) = landmark;
-        }
-    }
-
-    /// The places in the target's code that are known to run by the clock.
-    pub fn timers(&self) -> Vec<Frame> {
-        self.shared.as_ref().map(|shared| lock(&shared.scout).timers.clone()).unwrap_or_default()
+    pub fn set_aim(&self, aim: Aim) {
+        self.shared.iter().for_each(|shared| *lock(&shared.aim) = aim);
     }
 
     /// Says so if bursts have been timed without real-time priority.
-    pub fn priority_note(&self) -> Option<&'static str> {
+    pub fn diagnostic(&self) -> Option<TraceDiagnostic> {
         let shared = self.shared.as_ref()?;
         let matters = lock(&shared.status).method == Method::Bursts;
-        (matters && shared.priority_refused.load(Relaxed)).then_some(
-            "memleak was refused real-time priority, so on a busy host a burst may end late and slow the \
-             target for that long; grant CAP_SYS_NICE, and under systemd leave RestrictRealtime= off.",
-        )
+        (matters && shared.priority_refused.load(Relaxed))
+            .then_some(TraceDiagnostic::NoRealTimePriority)
     }
 
-    /// What the heap probes have cost so far. If not all calls were seen, `allocations` is an
-    /// estimate of how many were made.
-    pub fn cost(&self, allocations: Option<f64>) -> Option<Cost> {
+    /// What the heap probes have cost so far. If the figures are `estimated`, also what exact ones would.
+    pub fn cost(&self, estimated: bool) -> Option<Cost> {
         let shared = self.shared.as_ref()?;
+        let seen = lock(&shared.status).coverage.share();
         let mut cost_model = lock(&shared.cost_model);
         let rounded = |share: f64| (share * 1e6).ceil() / 1e6;
         Some(Cost {
-            overhead: rounded(cost_model.overhead(&shared.tracer).ok()?),
+            overhead: rounded(cost_model.overhead(&shared.heap).ok()?),
             budget: self.budget.overhead,
-            every_call_overhead: allocations.map(|count| rounded(cost_model.overhead_of(count))),
+            every_call_overhead: estimated.then(|| rounded(cost_model.every_call_overhead(seen))),
         })
     }
 }

@@ -12,6 +12,8 @@ use super::span::Span;
 /// The share of the budget that is paid in. The rest is for what the costs leave out: a real server
 /// also pays for the caches that the probes displace, which can be half as much again or more.
 const REFILL_SHARE: f64 = 0.6;
+/// Bursts spend this share of that while there is no leak to look for.
+const IDLE_SHARE: f64 = 1.0 / 3.0;
 /// A method is taken up only if it needs no more than this share of what is paid in.
 const FITS: f64 = 0.8;
 /// How many allocations, and as many frees, a calm target may make at once and still be exact.
@@ -24,8 +26,6 @@ const WATCH: f64 = 0.02;
 const SLICE: f64 = 0.002;
 const MAX_BURST: f64 = 0.1;
 const MAX_FREES_ONLY: f64 = 0.02;
-/// The last span of a rest, which shows how busy the target is when left alone.
-const LEAD_IN: f64 = 0.04;
 const MAX_WAIT: f64 = 0.1;
 /// Lets a reading of the counters fall between continuous tracing and the first burst.
 const FIRST_REST: f64 = 1.1;
@@ -39,10 +39,12 @@ pub enum Phase {
     /// Only frees are watched, for the sake of the blocks that were in use as tracing stopped.
     FreesOnly,
     /// The busy probes are out.
- Detached,
+    Detached,
 }
 
 pub struct Policy {
+    /// Whether there is a leak to look for.
+    pub is_hunting: bool,
     budget: f64,
     /// Whether the policy chooses the sampling, which it does not if the user has.
     may_sample: bool,
@@ -72,13 +74,12 @@ pub struct Policy {
 struct Rest {
     tokens: f64,
     seconds: f64,
-    /// Both will hold after the span that is under way.
-    ending: bool,
 }
 
 impl Policy {
     pub fn new(budget: f64, may_sample: bool, seed: u64) -> Self {
         Self {
+            is_hunting: false,
             budget,
             may_sample,
             phase: Phase::Trace { share: 1.0 },
@@ -108,11 +109,6 @@ impl Policy {
         }
     }
 
-    /// Whether the next span is meant to be the last before a burst.
-    pub fn leads_in(&self) -> bool {
-        self.phase == Phase::Detached && self.rest.ending
-    }
-
     /// The CPU seconds that the probes took in each second, when they were last fully on.
     pub fn tracing_rate(&self) -> f64 {
         ratio(self.traced.cost, self.traced.seconds)
@@ -123,8 +119,7 @@ impl Policy {
         match self.phase {
             Phase::Trace { .. } => WATCH,
             Phase::Burst | Phase::FreesOnly => SLICE,
-            Phase::Detached if self.rest.ending => LEAD_IN,
-            Phase::Detached => (self.rest_left() - LEAD_IN).clamp(SLICE, MAX_WAIT),
+            Phase::Detached => self.rest_left().clamp(SLICE, MAX_WAIT),
         }
     }
 
@@ -141,22 +136,23 @@ impl Policy {
         match self.phase {
             Phase::Trace { share } => self.watch(span, share),
             Phase::Burst if self.is_over(self.quota(), MAX_BURST) => self.end_burst(),
-            Phase::FreesOnly if self.is_over(self.quota() / 2.0, MAX_FREES_ONLY) => self.begin_rest(),
-            // A late charge for moving probes can put the end off again. The counting of passes
-            // cannot, or it would do so every time.
-            Phase::Detached
-                if self.rest.ending && (span.passes > 0.0 || self.rest_left() <= LEAD_IN) =>
-            {
-                self.end_rest();
+            Phase::FreesOnly if self.is_over(self.quota() / 2.0, MAX_FREES_ONLY) => {
+                self.begin_rest()
             }
-            Phase::Detached => self.rest.ending = self.rest_left() <= LEAD_IN + SLICE,
-            Phase::Burst | Phase::FreesOnly => {}
+            Phase::Detached if self.rest_left() <= SLICE => self.end_rest(),
+            Phase::Burst | Phase::FreesOnly | Phase::Detached => {}
         }
     }
 
     /// The CPU seconds that are paid in each second.
     fn refill_rate(&self) -> f64 {
         REFILL_SHARE * self.budget * self.lately.cores()
+    }
+
+    /// The part of that which is spent.
+    fn spending_rate(&self) -> f64 {
+        let is_idle = !self.is_hunting && self.method() == Method::Bursts;
+        self.refill_rate() * if is_idle { IDLE_SHARE } else { 1.0 }
     }
 
     /// What a burst may cost: little, for the target's latency, but enough to be worth the switch.
@@ -167,7 +163,7 @@ impl Policy {
 
     fn account(&mut self, span: Span) {
         self.lately.fade_into(span, 2.0);
-        self.tokens += self.refill_rate() * span.seconds - span.cost;
+        self.tokens += self.spending_rate() * span.seconds - span.cost;
         if let Some(calm) = &mut self.calm {
             *calm += span.seconds;
         }
@@ -239,14 +235,14 @@ impl Policy {
         // Waiting for a random credit spreads the bursts over every phase of the target's rhythms.
         self.rest.tokens = self.random.f64() * 1.5 * self.quota();
         self.rest.seconds = self.rest.seconds.max(self.random.f64() * 2.0 * MAX_BURST);
-        self.rest.ending = false;
         self.enter(Phase::Detached);
     }
 
     fn rest_left(&self) -> f64 {
         // Moving a probe holds up forks all over the host, so a slow switch is made a rare one.
         let seconds = self.rest.seconds.max(5.0 * self.switching.seconds);
-        (seconds - self.current.seconds).max((self.rest.tokens - self.tokens) / self.refill_rate())
+        (seconds - self.current.seconds)
+            .max((self.rest.tokens - self.tokens) / self.spending_rate())
     }
 
     fn end_rest(&mut self) {

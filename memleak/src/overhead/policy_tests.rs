@@ -2,30 +2,24 @@
 
 use memleak_report::model::Method;
 
-use super::meter::Meter;
+use super::coverage::CoverageMeter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
 
 const TRAP: f64 = 0.8e-6;
 const WALK: f64 = 3e-6;
-const PASS: f64 = 5e-6;
 const FLAT_OUT: f64 = f64::INFINITY;
 
 /// A service whose every request allocates a block and frees one.
 struct Service {
     policy: Policy,
-    meter: Meter,
+    meter: CoverageMeter,
     /// Requests a second, the CPU time of each, and the cores that they may use.
     rate: f64,
     work: f64,
     cores: f64,
     /// How long it takes to move the probes, during which they still trap.
     switch: f64,
-    /// By this factor a probe costs more than its price.
-    dearer: f64,
-    /// The share of requests that pass a landmark, and whether they are being counted.
-    landmark: f64,
-    counting: bool,
     backlog: f64,
     total: Span,
     served: f64,
@@ -35,16 +29,15 @@ struct Service {
 
 impl Service {
     fn new(budget: f64, rate: f64) -> Self {
+        let mut policy = Policy::new(budget, true, 1);
+        policy.is_hunting = true;
         Self {
-            policy: Policy::new(budget, true, 1),
-            meter: Meter::default(),
+            policy,
+            meter: CoverageMeter::default(),
             rate,
             work: 2e-6,
             cores: 1.0,
             switch: 0.0005,
-            dearer: 1.0,
-            landmark: 0.0,
-            counting: false,
             backlog: 0.0,
             total: Span::default(),
             served: 0.0,
@@ -54,9 +47,8 @@ impl Service {
     }
 
     fn serve(&mut self, seconds: f64, traps: [f64; 2], recorded: f64) -> Span {
-        let passes = if self.counting { self.landmark } else { 0.0 };
-        let price = (traps[0] + traps[1]) * TRAP + recorded * WALK + passes * PASS;
-        let cpu = self.work + self.dearer * price;
+        let price = (traps[0] + traps[1]) * TRAP + recorded * WALK;
+        let cpu = self.work + price;
         let waiting = self.backlog + self.rate * seconds;
         let requests = waiting.min(self.cores * seconds / cpu);
         self.backlog = if self.rate == FLAT_OUT { 0.0 } else { waiting - requests };
@@ -67,7 +59,6 @@ impl Service {
             allocations: requests * traps[0],
             frees: requests * traps[1],
             walks: requests * recorded,
-            passes: requests * passes,
             cost: requests * price,
             walk_cost: requests * recorded * WALK,
         };
@@ -87,20 +78,15 @@ impl Service {
                 Phase::Detached => self.serve(wait, [0.0, 0.0], 0.0),
             };
             self.meter.observe(phase, span);
-            if self.counting && phase == Phase::Detached {
-                self.meter.counted(span);
-            }
             self.policy.observe(span);
             self.coarsest = self.coarsest.max(self.policy.method());
             let next = self.policy.phase();
-            self.counting = self.counting && next == Phase::Burst
-                || self.policy.leads_in() && self.landmark > 0.0 && self.meter.needs_landmark();
             if std::mem::discriminant(&next) != std::mem::discriminant(&phase) {
                 if next == Phase::Burst {
                     self.burst_starts.push(self.total.seconds);
                 }
                 let span = self.serve(self.switch, [0.0, 1.0], 0.0);
-                self.meter.switched(next, span);
+                self.meter.observe(Phase::FreesOnly, span);
                 self.policy.switched(span);
             }
         }
@@ -216,50 +202,22 @@ fn bursts_fall_evenly_on_every_rhythm() {
 }
 
 #[test]
-fn the_meter_finds_the_calls_that_were_not_seen() {
-    for (rate, work, cores, tolerance) in [
-        (250_000.0, 0.1e-6, 1.0, 0.05),
-        (250_000.0, 2e-6, 1.0, 0.05),
-        (30_000.0, 10e-6, 1.0, 0.05),
-        (FLAT_OUT, 2e-6, 1.0, 0.05),
-        (FLAT_OUT, 0.5e-6, 8.0, 0.05),
-        (FLAT_OUT, 0.03e-6, 1.0, 0.5),
-    ] {
-        let mut service = Service { work, cores, ..Service::new(0.03, rate) };
-        service.run(60.0);
-        let exposure = service.meter.exposure();
-        let share = |pace| (exposure.calls + pace * exposure.blind_cpu) / (2.0 * service.served);
-        let [low, value, high] =
-            [exposure.pace.low, exposure.pace.value, exposure.pace.high].map(share);
-        assert!(low < 1.0 && 1.0 < high, "{rate}, {work}: {low}..{high}");
-        assert!((value - 1.0).abs() < tolerance, "{rate}, {work}: {value}");
-    }
+fn bursts_cost_under_one_per_cent_while_nothing_grows() {
+    let mut service = Service::new(0.03, FLAT_OUT);
+    service.policy.is_hunting = false;
+    service.run(10.0);
+    let overhead = service.run(120.0);
+    assert!((0.004..0.007).contains(&overhead), "{overhead}");
 }
 
 #[test]
-fn a_landmark_tells_the_pace_that_mispriced_probes_hide() {
-    for (work, cores, dearer, landmark) in
-        [(0.5e-6, 2.0, 1.25, 0.001), (0.03e-6, 1.0, 1.25, 0.0005), (0.5e-6, 1.0, 0.8, 0.01)]
+fn coverage_is_the_share_of_the_work_that_was_seen() {
+    for (rate, work, cores) in
+        [(30_000.0, 10e-6, 1.0), (FLAT_OUT, 2e-6, 1.0), (FLAT_OUT, 0.5e-6, 8.0)]
     {
-        let share = |landmark| {
-            let model = Service::new(0.03, FLAT_OUT);
-            let mut service = Service { work, cores, dearer, landmark, ..model };
-            assert!(service.run(60.0) <= 0.03 * cores);
-            assert!(service.burst_starts.len() > 40, "{:?}", service.burst_starts);
-            let exposure = service.meter.exposure();
-            exposure.pace.value * exposure.blind_cpu / (2.0 * service.served)
-        };
-        let (timed, counted) = (share(0.0), share(landmark));
-        assert!((timed - 1.0).abs() > 0.25, "{work}, {dearer}: {timed}");
-        assert!((counted - 1.0).abs() < 0.05, "{work}, {dearer}: {counted}");
-    }
-}
-
-#[test]
-fn a_target_that_has_time_to_spare_or_work_of_its_own_needs_no_landmark() {
-    for (rate, work) in [(250_000.0, 0.1e-6), (FLAT_OUT, 10e-6)] {
-        let mut service = Service { work, ..Service::new(0.03, rate) };
-        service.run(10.0);
-        assert!(!service.burst_starts.is_empty() && !service.meter.needs_landmark(), "{rate}");
+        let mut service = Service { work, cores, ..Service::new(0.03, rate) };
+        service.run(600.0);
+        let error = service.meter.coverage.share() / (service.total.walks / service.served);
+        assert!((error - 1.0).abs() < 0.1, "{rate}, {work}: {error}");
     }
 }

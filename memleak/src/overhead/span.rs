@@ -15,8 +15,6 @@ pub struct Span {
     pub frees: f64,
     /// Allocations that were recorded.
     pub walks: f64,
-    /// Of the landmark, if they were being counted.
-    pub passes: f64,
     /// CPU time taken by the probes and by moving them.
     pub cost: f64,
     /// The part of `cost` that sampling can avoid.
@@ -24,10 +22,6 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn calls(&self) -> f64 {
-        self.allocations + self.frees
-    }
-
     /// What the budget is a share of: one core, or the target's own use if that is more.
     pub fn cores(&self) -> f64 {
         ratio(self.cpu - self.cost, self.seconds).max(1.0)
@@ -46,7 +40,6 @@ impl Span {
             allocations: with(self.allocations, other.allocations),
             frees: with(self.frees, other.frees),
             walks: with(self.walks, other.walks),
-            passes: with(self.passes, other.passes),
             cost: with(self.cost, other.cost),
             walk_cost: with(self.walk_cost, other.walk_cost),
         };
@@ -56,31 +49,5 @@ impl Span {
 impl AddAssign for Span {
     fn add_assign(&mut self, other: Self) {
         self.combine(other, |a, b| a + b);
-    }
-}
-
-/// Spans of one phase.
-#[derive(Clone, Copy, Default)]
-pub struct PhaseTotals {
-    pub total: Span,
-    /// The CPU time that the target would have used in them without probes.
-    pub undisturbed_cpu: f64,
-}
-
-impl PhaseTotals {
-    /// `cores` are those that the target used when it was last left alone.
-    pub fn add(&mut self, span: Span, cores: f64) {
-        self.total += span;
-        self.undisturbed_cpu += cores * span.seconds;
-    }
-
-    /// What the target did of its own, against what the probes did.
-    pub fn own_work(self) -> f64 {
-        ratio((self.total.cpu - self.total.cost).max(0.0), self.total.cost)
-    }
-
-    /// Whether the target paid for the probes out of time in which it would have slept.
-    pub fn had_time_to_spare(self) -> bool {
-        self.total.cpu > 1.5 * self.undisturbed_cpu
     }
 }

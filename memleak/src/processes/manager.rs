@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use memleak_common::event::{Change, LifeEvent};
 use memleak_common::process::{self as record, AddressSpaceId};
+use memleak_process::clock::monotonic_now;
 use memleak_process::procfs::{Process, process};
 use memleak_process::sync::lock;
 use memleak_report::model::{Exit, Usage};
@@ -14,7 +15,7 @@ use memleak_report::model::{Exit, Usage};
 use super::gaps::Gaps;
 use super::traced::Traced;
 use crate::attach::{AddressSpaces, Described};
-use crate::bpf::{LinkKind, Ring, monotonic_now};
+use crate::bpf::{LinkKind, Ring};
 use crate::regions::RegionFeed;
 
 /// As many as the ring buffer holds.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use memleak_common::event::MappingCall;
 use memleak_common::process::AddressSpaceId;
+use memleak_process::clock::monotonic_now;
 
 use super::Regions;
 use crate::bpf::{BpfMaps, Ring};
@@ -39,10 +40,9 @@ impl RegionFeed {
     /// Brings the holdings up to now.
     pub fn refresh(&mut self, thorough: bool) {
         if self.active {
-            let cut = crate::bpf::monotonic_now();
+            let cut = monotonic_now();
             if self.faults
-                && let Err(error) =
-                    self.maps.pages.drain(|key, page| self.regions.fault(key, page))
+                && let Err(error) = self.maps.pages.drain(|key, page| self.regions.fault(key, page))
             {
                 log::debug!("cannot read the page faults: {error}");
             }

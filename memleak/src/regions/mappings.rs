@@ -8,7 +8,7 @@ use memleak_report::model::Backing;
 use rustc_hash::FxHashMap;
 
 use super::call::Mapped;
-use super::holdings::{Held, Holdings, Bucket};
+use super::holdings::{Bucket, Held, Holdings};
 use super::listing::Listed;
 use super::ranges::{Ranges, Span};
 

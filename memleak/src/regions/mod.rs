@@ -21,15 +21,16 @@ use memleak_common::accounting::{Page, PageKey};
 use memleak_common::event::MappingCall;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::{StackId, View};
+use memleak_process::clock::monotonic_now;
 use memleak_report::analysis::{Level, SiteKey};
 use memleak_report::model::Released;
+use memleak_report::model::TraceDiagnostic;
 use rustc_hash::FxHashMap;
 
 pub use self::feed::RegionFeed;
 use self::holdings::Taken;
 use self::pagemap::Pagemap;
 use self::space::Space;
-use crate::bpf::monotonic_now;
 
 /// Between reports, the ranges and the pages each get one part in this many of a core.
 const TIME_SHARE: u32 = 300;
@@ -173,33 +174,18 @@ impl Regions {
         }
     }
 
-    pub fn notes(&self) -> Vec<String> {
+    pub fn diagnostics(&self) -> Vec<TraceDiagnostic> {
         if !self.traces(View::Faults) {
             return Vec::new();
         }
         let mut pages = self.spaces.values().filter_map(|space| space.pages.as_ref());
-        let notes = [
-            (
-                true,
-                "A fault's stack is the code that touched a page, which need not be the code that leaks.",
-            ),
-            (
-                self.unchecked(),
-                "A process's pages could not be checked, as happens once it has exited: its latest \
-                 faults count one page each, and memory that it gave back last may still be counted.",
-            ),
-            (
-                !Pagemap::shows_frames(),
-                "Without CAP_SYS_ADMIN the kernel hides physical pages, so huge pages and the zero \
-                 page are inferred and the faults view is an estimate.",
-            ),
-            (
-                pages.any(|pages| pages.partly_adopted),
-                "The largest mappings were not searched for pages from before the attach, so net \
-                 growth in the faults view is an upper bound.",
-            ),
+        let diagnostics = [
+            (true, TraceDiagnostic::FaultsShowWhoTouched),
+            (self.unchecked(), TraceDiagnostic::PagesUnchecked),
+            (!Pagemap::shows_frames(), TraceDiagnostic::PhysicalPagesHidden),
+            (pages.any(|pages| pages.partly_adopted), TraceDiagnostic::OlderPagesNotSearched),
         ];
-        notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()).collect()
+        diagnostics.into_iter().filter_map(|(applies, it)| applies.then_some(it)).collect()
     }
 
     fn traces(&self, view: View) -> bool {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 
 use super::chunk::{Chunk, Gone, Slot};
-use super::holdings::{Held, Holdings, Bucket, Taken};
+use super::holdings::{Bucket, Held, Holdings, Taken};
 use super::listing::Listed;
 use super::pagemap::{CHUNK_PAGES, Entries};
 use super::ranges::Span;
@@ -165,8 +165,7 @@ impl Pages {
         let round: Vec<u64> = round
             .filter(|(number, chunk)| {
                 older += usize::from(chunk.shares.is_empty());
-                !changed.contains(number)
-                    && (older <= MAX_OLDER_CHUNKS || !chunk.shares.is_empty())
+                !changed.contains(number) && (older <= MAX_OLDER_CHUNKS || !chunk.shares.is_empty())
             })
             .map(|(&number, _)| number)
             .collect();

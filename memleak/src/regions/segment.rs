@@ -3,7 +3,7 @@
 use memleak_common::event::MappingCall;
 use memleak_common::stack::StackId;
 
-use super::holdings::{Held, Holdings, Bucket};
+use super::holdings::{Bucket, Held, Holdings};
 use super::ranges::{Ranges, Span};
 
 #[derive(Debug, Default)]

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use memleak_common::event::MappingCall;
 use memleak_common::stack::{StackId, View};
+use memleak_process::clock::monotonic_now;
 use memleak_process::procfs::usage::{field, read_lossy};
 use memleak_report::analysis::SiteKey;
 use memleak_report::model::Backing;
@@ -17,7 +18,6 @@ use super::mappings::Mappings;
 use super::pagemap::{CHUNK_PAGES, Entry, Pagemap};
 use super::pages::{Pages, Step};
 use super::segment::Segment;
-use crate::bpf::monotonic_now;
 
 #[derive(Debug)]
 pub struct Space {

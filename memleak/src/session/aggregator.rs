@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
-use memleak_common::stack::{Frame, View};
-use memleak_process::sync::lock;
-use memleak_report::analysis::estimate::{Estimator, Exposure};
+use memleak_common::stack::View;
+use memleak_report::analysis::estimate::Estimator;
 use memleak_report::analysis::{FootprintHistory, History, Level, Reading, SiteKey, bounds, net};
 use memleak_report::model::{Method, Usage};
 
-use super::Plan;
+use super::hunter::Hunter;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
-use crate::overhead::{OverheadController, Status, Survey};
-use crate::processes::Placer;
+use super::{Plan, Running};
+use crate::overhead::Status;
 
 #[derive(Default)]
 pub struct ViewLevels {
@@ -31,6 +30,7 @@ pub struct Aggregator {
     pub stacks: Stacks,
     pub reclaimer: Reclaimer,
     pub thinner: Thinner,
+    pub hunter: Hunter,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
@@ -49,6 +49,7 @@ impl Aggregator {
             stacks: Stacks::default(),
             reclaimer: Reclaimer::new(plan.settings.limits.stacks),
             thinner: Thinner::new(plan.settings.limits.blocks, plan.budget.sampling),
+            hunter: Hunter::default(),
             method: Method::EveryCall,
             coverage: 1.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
@@ -57,52 +58,36 @@ impl Aggregator {
     }
 
     /// For a report it is `thorough`, whatever that costs.
-    pub fn tick(
-        &mut self,
-        tracer: &Tracer,
-        controller: &OverheadController,
-        thorough: bool,
-    ) -> Result<Reading> {
+    pub fn tick(&mut self, running: &Running, thorough: bool) -> Result<Reading> {
+        let Running { tracer, controller, .. } = running;
         if thorough {
             tracer.health.check()?;
         }
         let lost = tracer.maps.counters()?.lost_life_events;
-        let (ended, usage) = {
-            let mut manager = lock(&tracer.manager);
-            let ended = manager.tick(std::mem::replace(&mut self.lost_life_events, lost) != lost);
-            (ended, manager.usage())
-        };
-        tracer.end_unasked_regions()?;
-        if !ended.is_empty() {
-            tracer.maps.release_blocks(&ended)?;
-        }
-
+        let usage = tracer.tick(std::mem::replace(&mut self.lost_life_events, lost) != lost)?;
         self.usage = usage.or(self.usage);
         if let Some([start, end]) = usage {
             let gained = end.footprint_bytes() as f64 - start.footprint_bytes() as f64;
             self.footprint.push(self.began.elapsed().as_secs_f64(), gained);
         }
         let usage = self.usage.map(|[_, end]| end);
-        let anonymous = usage.map(|usage| usage.anonymous_bytes + usage.swap_bytes);
-        let (reading, status) = controller.between_bursts(|| {
-            tracer.maps.reading(self.began.elapsed().as_secs_f64(), anonymous)
-        });
+        let (reading, status) =
+            controller.between_bursts(|| tracer.maps.reading(self.began.elapsed().as_secs_f64()));
         let reading = reading?;
-        let mut blocks = self.block_levels(&reading, status, &controller.timers());
-        lock(&tracer.regions).refresh(thorough);
+        let mut blocks = self.block_levels(&reading, status);
+        if status.method == Method::Bursts {
+            self.hunter.tick(running, reading.seconds, status.coverage)?;
+        }
+        tracer.refresh_regions(thorough);
         let views = tracer.views();
         self.views.retain(|view, _| views.contains(view));
         for view in views {
-            let aggregator = self.views.entry(view).or_default();
-            aggregator.levels = match view {
+            let ViewLevels { history, levels } = self.views.entry(view).or_default();
+            *levels = match view {
                 View::Heap | View::Kernel => std::mem::take(&mut blocks),
-                _ => lock(&tracer.regions).regions.levels(view),
+                _ => tracer.region_levels(view),
             };
-            aggregator.history.push(
-                reading.seconds,
-                &aggregator.levels,
-                usage.as_ref().map(Usage::resident_bytes),
-            );
+            history.push(reading.seconds, levels, usage.as_ref().map(Usage::resident_bytes));
         }
         // Before the update, since a stack that is newer than the reading would seem to hold nothing.
         if !thorough {
@@ -110,52 +95,30 @@ impl Aggregator {
             self.thinner.tick(&tracer.maps, &reading)?;
         }
         self.update_stacks(tracer)?;
-        controller.find_landmark(status.needs_landmark.then(|| self.survey(status.exposure)));
         Ok(reading)
     }
 
-    fn survey(&self, exposure: Exposure) -> Survey<'_> {
-        let levels = self.views.get(&View::Heap).into_iter().flat_map(|heap| &heap.levels);
-        let sites =
-            levels.filter_map(|(key, level)| Some((&*self.stacks.get(key.stack)?.frames, level)));
-        Survey { sites: sites.collect(), coverage: self.coverage, exposure }
-    }
-
-    fn block_levels(
-        &mut self,
-        reading: &Reading,
-        status: Status,
-        timers: &[Frame],
-    ) -> Vec<(SiteKey, Level)> {
+    fn block_levels(&mut self, reading: &Reading, status: Status) -> Vec<(SiteKey, Level)> {
         self.method = status.method;
         if self.thinner.has_thinned {
             self.method = self.method.max(Method::Sampled);
             self.estimator.get_or_insert_default();
         }
         if let Some(estimator) = &mut self.estimator {
-            estimator.update(reading, status.exposure);
+            estimator.update(reading, status.coverage, self.hunter.classes());
             if self.method != Method::EveryCall {
-                if !timers.is_empty() {
-                    estimator.timers = self.stacks.through(timers).collect();
-                }
-                let mut estimates = estimator.estimates();
+                let mut levels = estimator.levels();
                 if let Some([_, usage]) = self.usage {
-                    bounds::fit_into(&mut estimates.levels, usage);
+                    bounds::fit_into(&mut levels, usage);
                 }
-                self.coverage = estimates.coverage;
-                if let Some(heap) = self.views.get_mut(&View::Heap) {
-                    for (site, factor) in estimates.revisions {
-                        heap.history.revise(site, factor);
-                    }
-                }
-                return estimates.levels;
+                self.coverage = estimator.recorded_share();
+                return levels;
             }
         }
         net::levels(&reading.site_counters, &reading.classes)
     }
 
     pub fn update_stacks(&mut self, tracer: &Tracer) -> Result<()> {
-        let placer = Placer::new(&lock(&tracer.manager));
-        Ok(self.stacks.update(&tracer.maps, placer)?)
+        Ok(self.stacks.update(&tracer.maps, tracer.placer())?)
     }
 }

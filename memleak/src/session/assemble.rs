@@ -10,12 +10,14 @@ use memleak_process::procfs::usage::{huge_page_bytes, read_lossy};
 use memleak_process::symbols::Named;
 use memleak_process::sync::lock;
 use memleak_report::analysis::{Reading, SiteKey, assess, rank, reconcile};
-use memleak_report::model::{FORMAT, Memory, Site, SiteHash, Snapshot, Target, VERSION, Window};
+use memleak_report::model::{
+    FORMAT, Memory, Process, Site, SiteHash, Snapshot, Target, VERSION, Window,
+};
 use rustc_hash::FxHashSet;
 
+use super::Session;
 use super::aggregator::Aggregator;
 use super::tracer::Stacks;
-use super::{Session, notes};
 
 impl Session {
     /// A report as of now, judged and with the most suspect sites first.
@@ -23,27 +25,24 @@ impl Session {
         let running = self.running.clone();
         let mut aggregator = lock(&running.aggregator);
         // Whoever has exited by now is in this report for the last time.
-        let (processes, space_ids): (Vec<_>, Vec<_>) = {
-            let mut manager = lock(&running.tracer.manager);
-            manager.drain_events();
-            manager.traced.iter().map(|traced| (traced.entry(), traced.described.space_id)).unzip()
-        };
+        let (processes, space_ids): (Vec<_>, Vec<_>) =
+            running.tracer.processes().into_iter().unzip();
         // An exec or a dlopen may have brought one.
         self.runtime =
             self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
-        let reading = aggregator.tick(&running.tracer, &running.controller, true)?;
-        let mut snapshot = self.outline(&aggregator, &reading);
+        let reading = aggregator.tick(&running, true)?;
+        let mut snapshot = self.outline(&aggregator, &reading, processes.clone());
 
         let mut keys = Vec::new();
         for (&kind, levels) in &aggregator.views {
             keys.extend(levels.levels.iter().map(|&(key, _)| key));
             *snapshot.view_mut(kind) = Some(self.view(kind, levels, &aggregator, &reading));
         }
-        snapshot.notes = notes::all(self, &aggregator, &reading, &snapshot);
+        self.add_notes(&aggregator, &reading, &mut snapshot);
         let stacks = aggregator.stacks.select(keys.iter().map(|key| key.stack));
         drop(aggregator);
         if snapshot.memory.as_ref().is_some_and(|memory| memory.limit.is_none()) {
-            snapshot.notes.extend(self.running().first().and_then(|&(pid, _)| limit::note(pid)));
+            snapshot.add_notes(self.running().first().and_then(|&(pid, _)| limit::diagnostic(pid)));
         }
 
         self.describe_stacks(&mut snapshot, &keys, &stacks);
@@ -56,17 +55,16 @@ impl Session {
         self.reported = Some(
             keys.iter().zip(sites(&mut snapshot)).map(|(&key, site)| (key, site.bytes)).collect(),
         );
+        running.census.iter().for_each(|census| census.describe(&mut snapshot));
+        lock(&running.aggregator).hunter.name_sites(&mut snapshot, &self.site_ids);
         for kind in ViewKind::ALL {
             snapshot.view_mut(kind).iter_mut().for_each(rank);
         }
-        self.census.iter().for_each(|census| census.describe(&mut snapshot));
         reconcile::explain(&mut snapshot);
         assess(&mut snapshot, 0.0);
 
         let exited = space_ids.iter().zip(&processes).filter(|(_, process)| process.exit.is_some());
-        let exited: FxHashSet<_> = exited.map(|(&space_id, _)| space_id).collect();
-        lock(&running.tracer.manager)
-            .drop_exited(|traced| exited.contains(&traced.described.space_id));
+        running.tracer.drop_exited(&exited.map(|(&space_id, _)| space_id).collect::<Vec<_>>());
         Ok(snapshot)
     }
 
@@ -94,20 +92,24 @@ impl Session {
     }
 
     /// Everything but the views.
-    fn outline(&self, aggregator: &Aggregator, reading: &Reading) -> Snapshot {
-        let manager = lock(&self.running.tracer.manager);
-        let usage = aggregator.usage.or(manager.traced.first().map(|traced| traced.usage));
+    fn outline(
+        &self,
+        aggregator: &Aggregator,
+        reading: &Reading,
+        processes: Vec<Process>,
+    ) -> Snapshot {
+        let tracer = &self.running.tracer;
+        let usage = aggregator.usage.or_else(|| tracer.first_usage());
         let memory = usage.map(|[start, end]| Memory {
             start,
             end,
             huge_page_bytes: huge_page_bytes(),
             footprint: Some(aggregator.footprint.judge()),
-            limit: manager.running().next().and_then(|traced| limit(traced.pid)),
-            released: lock(&self.running.tracer.regions).regions.released(),
+            limit: tracer.running().first().and_then(|&(pid, _)| limit(pid)),
+            released: tracer.released(),
             runtime: self.runtime,
             ..Memory::default()
         });
-        let processes = manager.traced.iter().map(|traced| traced.entry()).collect();
         Snapshot {
             run_id: self.run_id.clone(),
             window: Window { start: self.started, seconds: (reading.seconds * 1e3).round() / 1e3 },
@@ -134,7 +136,7 @@ impl Session {
             self.site_ids.insert(key.stack, site.id);
         }
         (snapshot.modules, snapshot.frames) = (named.modules, named.frames);
-        snapshot.notes.extend(named.notes);
+        snapshot.add_notes(named.diagnostics);
     }
 }
 

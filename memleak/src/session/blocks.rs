@@ -5,13 +5,13 @@ use std::collections::BinaryHeap;
 use anyhow::Result;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
+use memleak_process::clock::monotonic_now;
 use memleak_report::analysis::sizes::BlockSummary;
 use memleak_report::analysis::{Reading, SiteKey};
 use memleak_report::model::{self, Address, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use crate::bpf::monotonic_now;
 
 /// `--show-allocs` lists at most this many blocks, the oldest.
 const MAX_LISTED: usize = 100_000;
@@ -61,10 +61,7 @@ impl Session {
         }
         view.sizes = Some(summary.sizes(&reading.counters.request_sizes, &reading.classes));
         if cut {
-            snapshot.notes.push(format!(
-                "Only the oldest {} blocks are listed.",
-                memleak_report::units::count(MAX_LISTED as u64)
-            ));
+            snapshot.add_notes([model::TraceDiagnostic::BlockListCut(MAX_LISTED as u64)]);
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ impl Session {
     }
 
     pub fn peek_at_groups(&self, snapshot: &mut Snapshot) {
-        if let Some((worker, census)) = self.census.as_ref().zip(snapshot.census.as_mut()) {
+        if let Some((worker, census)) = self.running.census.as_ref().zip(snapshot.census.as_mut()) {
             worker.peek(census);
         }
     }

@@ -3,6 +3,7 @@
 mod aggregator;
 mod assemble;
 mod blocks;
+mod hunter;
 mod inspect;
 mod notes;
 mod plan;
@@ -23,7 +24,6 @@ use memleak_common::event::Call;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
 use memleak_process::procfs::{Process, runtime};
-use memleak_process::sync::lock;
 use memleak_report::analysis::SiteKey;
 use memleak_report::model::{Runtime, SiteHash, Target};
 use rustc_hash::FxHashMap;
@@ -43,7 +43,6 @@ use crate::processes::Launched;
 pub struct Session {
     /// Fields drop in order: the threads end, the probes go, and only then is a command ended.
     _workers: Workers,
-    census: Option<CensusWorker>,
     running: Arc<Running>,
     launched: Option<Launched>,
     plan: Plan,
@@ -58,6 +57,7 @@ pub struct Session {
 
 /// What the session's threads share. The aggregator's lock comes before all of the tracer's.
 struct Running {
+    census: Option<CensusWorker>,
     aggregator: Mutex<Aggregator>,
     controller: OverheadController,
     tracer: Arc<Tracer>,
@@ -82,18 +82,22 @@ impl Session {
         let runtime = processes.first().and_then(|process| runtime::detect(process.pid));
         let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
 
-        let (started, aggregator) = (Timestamp::now(), Mutex::new(Aggregator::new(&plan)));
-        let controller = OverheadController::start(tracer.clone(), plan.budget)?;
-        let running =
-            Arc::new(Running { aggregator, controller, tracer, gone: AtomicBool::new(false) });
-        let (tracer, began) = (running.tracer.clone(), lock(&running.aggregator).began);
-        let address_spaces = move || {
-            let manager = lock(&tracer.manager);
-            manager.running().map(|traced| (traced.pid, traced.described.space_id.0)).collect()
-        };
+        let (started, aggregator) = (Timestamp::now(), Aggregator::new(&plan));
+        let controller =
+            OverheadController::start(&tracer.maps, tracer.heap_probes(), plan.budget)?;
+        let counted = tracer.clone();
+        let address_spaces =
+            move || counted.running().iter().map(|&(pid, id)| (pid, id.0)).collect();
+        let census = plan.census.then(|| CensusWorker::start(aggregator.began, address_spaces));
+        let running = Arc::new(Running {
+            census: census.transpose()?,
+            aggregator: Mutex::new(aggregator),
+            controller,
+            tracer,
+            gone: AtomicBool::new(false),
+        });
         Ok(Self {
             _workers: Workers::start(&running)?,
-            census: plan.census.then(|| CensusWorker::start(began, address_spaces)).transpose()?,
             running,
             launched,
             plan,
@@ -109,15 +113,14 @@ impl Session {
     /// For stderr: "Attached to api (4242): heap (glibc)."
     pub fn attached_line(&self) -> String {
         let views = self.running.tracer.views();
-        let manager = lock(&self.running.tracer.manager);
-        let processes = manager.traced.iter().map(|traced| traced.entry()).collect();
+        let processes = self.running.tracer.processes().into_iter().map(|(it, _)| it).collect();
         let target = Target { name: self.name.clone(), processes };
         let whom = if target.processes.is_empty() {
             "the kernel".into()
         } else {
             target.describe(["pid"; 2])
         };
-        let allocators = Vec::from_iter(manager.spaces.allocators.iter().copied()).join(", ");
+        let allocators = self.running.tracer.allocators().join(", ");
         let views = views.iter().map(|view| match view.name() {
             "heap" => format!("heap ({allocators})"),
             name => name.to_owned(),
@@ -134,10 +137,7 @@ impl Session {
 
     /// The processes that have not exited.
     pub fn running(&self) -> Vec<(u32, AddressSpaceId)> {
-        lock(&self.running.tracer.manager)
-            .running()
-            .map(|traced| (traced.pid, traced.described.space_id))
-            .collect()
+        self.running.tracer.running()
     }
 
     /// Shows each outstanding block to `visit`, keeping none.
@@ -147,7 +147,7 @@ impl Session {
 
     /// Some of the calls that have been streamed and not yet taken; none if there are none.
     pub fn take_calls(&self) -> Vec<Call> {
-        lock(&self.running.tracer.calls).take(4096)
+        self.running.tracer.take_calls()
     }
 
     /// How many calls came too fast to be streamed.

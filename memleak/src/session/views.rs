@@ -2,7 +2,6 @@
 
 use memleak_common::counters::Counters;
 use memleak_common::stack::View as ViewKind;
-use memleak_process::sync::lock;
 use memleak_report::analysis::{Level, Reading, SiteKey};
 use memleak_report::model::{Dropped, Method, Site, View};
 use rustc_hash::FxHashMap;
@@ -23,7 +22,7 @@ impl Session {
         let method = if has_blocks { aggregator.method } else { Method::EveryCall };
         let estimated = method != Method::EveryCall;
         let resident = match kind {
-            ViewKind::Mmap => lock(&self.running.tracer.regions).regions.resident(),
+            ViewKind::Mmap => self.running.tracer.resident_mappings(),
             _ => FxHashMap::default(),
         };
         let site = |&(key, level): &(SiteKey, Level)| {
@@ -53,20 +52,14 @@ impl Session {
         let total = |part: fn(&Site) -> Option<u64>| {
             sites.iter().filter_map(part).fold(0, u64::saturating_add)
         };
-        let allocations = estimated.then(|| total(|site| site.allocated_count) as f64);
         let address_space = aggregator.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
         let dropped = self.dropped(kind, &reading.counters);
-        let sound = match kind {
-            ViewKind::Heap => !lock(&self.running.tracer.manager).gaps.missed_frees(),
-            ViewKind::Kernel => self.running.tracer.skipped_events() == 0,
-            _ => lock(&self.running.tracer.regions).regions.exact(kind),
-        };
         View {
-            exact: sound && !estimated && dropped.blocks == 0,
+            exact: self.running.tracer.missed_nothing(kind) && !estimated && dropped.blocks == 0,
             method,
             coverage: if has_blocks { aggregator.coverage } else { 1.0 },
             cost: (kind == ViewKind::Heap)
-                .then(|| self.running.controller.cost(allocations))
+                .then(|| self.running.controller.cost(estimated))
                 .flatten(),
             dropped,
             bytes: total(|site| Some(site.bytes)),
@@ -86,11 +79,9 @@ impl Session {
         let (more, frees) = match kind {
             ViewKind::Heap | ViewKind::Kernel => (0, counters.missed_frees),
             ViewKind::Faults => (0, 0),
-            ViewKind::Mmap | ViewKind::Brk => (
-                counters.lost_mapping_calls
-                    + lock(&self.running.tracer.regions).regions.dropped(kind),
-                0,
-            ),
+            ViewKind::Mmap | ViewKind::Brk => {
+                (counters.lost_mapping_calls + self.running.tracer.dropped_regions(kind), 0)
+            }
         };
         Dropped { blocks: lost.blocks + more + counters.lost_threads, stacks: lost.stacks, frees }
     }

@@ -34,7 +34,7 @@ pub fn listen() -> Result<()> {
     if std::mem::replace(&mut lock(&SIGNALS).listening, true) {
         return Ok(());
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = crate::runtime::handle()?;
     let (mut interrupt, mut terminate, mut user) = {
         let _inside = runtime.enter();
         (
@@ -61,7 +61,7 @@ pub fn listen() -> Result<()> {
             CHANGED.notify_all();
         }
     };
-    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(serve))?;
+    runtime.spawn(serve);
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! The threads that keep a session going while its command waits, renders, or is blocked on output.
 
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,12 +7,9 @@ use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use memleak_process::procfs::memfd::thread_cpu;
+use memleak_process::clock::thread_cpu;
 use memleak_process::sync::lock;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
-use tokio::time::sleep_until;
 
 use super::{Running, wake};
 
@@ -26,11 +21,6 @@ const TICKS: std::ops::RangeInclusive<Duration> =
 const TICK_SHARE: u32 = 150;
 const SLOWEST_TICK: Duration = Duration::from_secs(5);
 
-/// An untraced child that execs sheds its breakpoints by itself, and most do so within this time.
-const TIME_TO_EXEC: Duration = Duration::from_millis(20);
-/// Clearing them locks every process that maps the allocator, so it is not done more often.
-const CLEARING_INTERVAL: Duration = Duration::from_millis(500);
-
 /// Dropping it ends the threads.
 pub struct Workers {
     stop: Option<(mpsc::Sender<()>, oneshot::Sender<()>)>,
@@ -41,7 +31,7 @@ impl Workers {
     pub fn start(running: &Arc<Running>) -> Result<Self> {
         let ((stop_ticks, ticks_stopped), (stop_events, events_stopped)) =
             (mpsc::channel(), oneshot::channel());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::runtime::handle()?;
         let (for_ticks, for_events) = (running.clone(), running.clone());
         let threads = vec![
             Builder::new().name("ticks".into()).spawn(move || {
@@ -52,7 +42,10 @@ impl Workers {
             })?,
             Builder::new().name("events".into()).spawn(move || {
                 for_events.tracer.health.watch("follows forks and execs", || {
-                    Ok(runtime.block_on(follow(&for_events, events_stopped))?)
+                    // Describing a process blocks, so it has a thread of its own.
+                    let follow =
+                        for_events.tracer.follow(events_stopped, || notice_end(&for_events));
+                    Ok(runtime.block_on(follow)?)
                 });
             })?,
         ];
@@ -73,9 +66,7 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     let began = Instant::now();
     loop {
         let before = thread_cpu();
-        if let Err(error) =
-            lock(&running.aggregator).tick(&running.tracer, &running.controller, false)
-        {
+        if let Err(error) = lock(&running.aggregator).tick(running, false) {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
         notice_end(running);
@@ -91,49 +82,8 @@ fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
     }
 }
 
-async fn follow(running: &Running, mut stopped: oneshot::Receiver<()>) -> io::Result<()> {
-    let tracer = &running.tracer;
-    let life = watch(&lock(&tracer.manager).events)?;
-    let calls = watch(&lock(&tracer.regions).calls)?;
-    let log = watch(&*lock(&tracer.log))?;
-    let (mut unprobe_at, mut next_clearing) = (None, Instant::now());
-    loop {
-        tokio::select! {
-            _ = &mut stopped => return Ok(()),
-            _ = sleep_until(unprobe_at.unwrap_or(next_clearing).into()), if unprobe_at.is_some() => {
-                lock(&tracer.manager).unprobe_children();
-                (unprobe_at, next_clearing) = (None, Instant::now() + CLEARING_INTERVAL);
-            }
-            ready = life.readable() => {
-                ready?.clear_ready();
-                lock(&tracer.manager).drain_events();
-                notice_end(running);
-                if lock(&tracer.manager).has_untraced_children() {
-                    unprobe_at.get_or_insert(next_clearing.max(Instant::now() + TIME_TO_EXEC));
-                }
-            }
-            ready = calls.readable() => {
-                ready?.clear_ready();
-                lock(&tracer.regions).take_calls();
-            }
-            ready = log.readable() => {
-                ready?.clear_ready();
-                lock(&tracer.log).flush();
-            }
-        }
-    }
-}
-
-fn watch(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: the descriptor is a copy that the watcher owns, so it stays open and the same.
-    Ok(unsafe {
-        AsyncFd::register_with_interest(ring.as_fd().try_clone_to_owned()?, Interest::READABLE)
-    }?)
-}
-
 fn notice_end(running: &Running) {
-    let manager = lock(&running.tracer.manager);
-    if !manager.traced.is_empty() && manager.running().next().is_none() {
+    if running.tracer.all_have_exited() {
         running.gone.store(true, SeqCst);
         wake::notify();
     }

@@ -61,7 +61,7 @@ fn level_memory_is_clear_when_every_call_was_seen_and_says_what_could_be_missed(
 
 #[test]
 fn level_memory_is_undecided_when_few_calls_were_seen_and_says_what_all_would_cost() {
-    let report = trace(&creeping("busy"), "8", &[]);
+    let report = trace(&creeping("busy"), "8", &["--census", "off"]);
     assert_eq!(report["verdict"], "undecided", "{report}");
     assert!(report["evidence"].as_str().unwrap().contains("would cost about"), "{report}");
     assert!(report["heap"]["cost"]["every_call_overhead"].as_f64().unwrap() > 0.03);

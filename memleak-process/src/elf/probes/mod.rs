@@ -53,8 +53,6 @@ pub struct Discovery {
     pub probes: Vec<Probe>,
     /// What will not be seen, and why.
     pub problems: Vec<ProbeProblem>,
-    /// The same, as text.
-    pub notes: Vec<String>,
     /// Allocators that the file has, and whose calls the probes miss.
     pub unseen: Vec<Unseen>,
 }
@@ -100,7 +98,6 @@ pub fn discover(
 
     let mut discovery = place(elf, &symbols, functions, return_probes);
     discovery.problems.extend(problem);
-    discovery.notes = discovery.problems.iter().map(ToString::to_string).collect();
     if options.prefix.is_none() {
         discovery.unseen.extend(unseen::stripped(elf, &symbols, &discovery.allocators));
     }

@@ -9,6 +9,11 @@ pub fn for_cluster(snapshot: &Snapshot, cluster: &Cluster) -> String {
     let holding = lead.map(|lead| &lead.holding).or(cluster.sites.first().map(|it| &it.holding));
     let holder = holding.and_then(|holding| holding.held_by.as_ref()?.first());
     let is_lost = lead.is_some_and(|lead| lead.is_lost());
+    if let Some(wait) =
+        lead.and_then(|lead| lead.seconds_to_site).filter(|_| cluster.sites.is_empty())
+    {
+        return format!("keep tracing: the site should show within about {}", units::seconds(wait));
+    }
     if cluster.sites.is_empty() {
         return match lead {
             _ if snapshot.kind == Kind::Trend => {

@@ -1,209 +1,228 @@
-//! Levels for a trace that did not see every call: scaled up, and with honest intervals.
+//! Levels for a trace that did not see every call.
 //!
-//! Three kinds of evidence say whether a site's blocks are piling up: what became of those that
-//! were recorded ([`survivors`]), the allocations less the frees in their size class ([`balance`]),
-//! and the growth of the target's [`anonymous`] memory. A site's net growth has a low bound above zero
-//! only if the second or the third bears the first out.
+//! What was seen is scaled up by the share of the time in which its size class was traced. Net growth
+//! is claimed only for the time since the last gap, in which every free was seen. Across gaps it
+//! is the census that says what grows, and the [`hunt`](super::hunt) that says whose it is.
 
-mod anonymous;
-mod balance;
-mod exposure;
-mod parts;
-mod scaled;
-mod survivors;
 #[cfg(test)]
 mod tests;
 
-use memleak_common::accounting::SiteCountersKey;
-use memleak_common::class::SizeClass;
-use memleak_common::stack::StackId;
-use rustc_hash::{FxHashMap, FxHashSet};
+use memleak_common::accounting::{Amount, SiteCounters, SiteCountersKey};
+use memleak_common::class::{ClassSet, SizeClass};
+use memleak_common::control::Weight;
+use memleak_common::counters::ClassCounters;
+use rustc_hash::FxHashMap;
 
-use self::anonymous::Anonymous;
-use self::balance::Balance;
-pub use self::exposure::Exposure;
-use self::parts::Part;
-use self::scaled::Scaled;
-pub use self::scaled::poisson;
-use self::survivors::{Gain, Survivors};
-use super::bounds::PAGE;
-use super::{Estimate, Level, SiteKey};
-use crate::analysis::Reading;
+use super::{Estimate, Level, Reading, SiteKey};
 
 /// `part / whole`, and 0 if there is no whole.
 pub fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-/// Follows one view. It must be given every reading from the attach on, exact or not.
-#[derive(Default)]
-pub struct Estimator {
-    survivors: FxHashMap<SiteCountersKey, Survivors>,
-    /// By size class.
-    balances: Vec<Balance>,
-    /// Frees whose class never became known.
-    unclassed: (f64, Scaled),
-    exposure: Exposure,
-    /// Each site's pace in the last estimates.
-    last_paces: FxHashMap<StackId, f64>,
-    /// The sites that are known to run by the clock, and so are not slowed by a burst.
-    pub timers: FxHashSet<StackId>,
-    anonymous: Option<Anonymous>,
+/// How the time since the attach was spent, in seconds of the target's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Coverage {
+    pub traced_seconds: f64,
+    pub untraced_seconds: f64,
 }
 
-pub struct Estimates {
-    pub levels: Vec<(SiteKey, Level)>,
-    /// The share of allocations that were recorded.
-    pub coverage: f64,
-    /// By what factor a site's earlier levels would differ if they were worked out now.
-    pub revisions: Vec<(SiteKey, f64)>,
+/// Follows one view. It must be given every reading from the attach on, exact or not.
+pub struct Estimator {
+    last: Coverage,
+    /// By size class.
+    classes: Vec<Class>,
+    parts: FxHashMap<SiteCountersKey, Part>,
+    /// Frees of no known class: at the last gap, and now.
+    unclassed: [u64; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Class {
+    coverage: Coverage,
+    /// Untraced time that no traced time stands for yet.
+    pending_seconds: f64,
+    /// At the last gap, and now.
+    counters: [ClassCounters; 2],
+}
+
+/// One site's blocks of one class.
+#[derive(Clone, Copy, Default)]
+struct Part {
+    /// At the last gap, and now.
+    counters: [SiteCounters; 2],
+    /// Scaled up: all blocks, and those that were not freed in the epoch of their birth.
+    allocated: f64,
+    kept: f64,
+}
+
+fn kept(counters: &SiteCounters) -> Amount {
+    SiteCounters { gone: Amount::default(), ..*counters }.outstanding()
+}
+
+impl Default for Estimator {
+    fn default() -> Self {
+        let classes = vec![Class::default(); SizeClass::COUNT as usize];
+        Self { last: Coverage::default(), classes, parts: FxHashMap::default(), unclassed: [0; 2] }
+    }
 }
 
 impl Estimator {
-    /// `reading` holds this view's tallies, and was taken between bursts, together with `exposure`.
-    pub fn update(&mut self, reading: &Reading, exposure: Exposure) {
-        let last = std::mem::replace(&mut self.exposure, exposure);
-        let stretch =
-            ratio(exposure.represented_cpu - last.represented_cpu, exposure.calls - last.calls);
-        let gap = exposure.blind_seconds > last.blind_seconds;
-
-        let mut gains = vec![Gain::default(); SizeClass::COUNT as usize];
-        for (key, counts) in &reading.site_counters {
-            let survivors = self.survivors.entry(*key).or_default();
-            gains[usize::from(key.class.0)].0 += survivors.update(counts, stretch, gap).0;
+    /// `aim` has the classes that were recorded since the last reading, if not all were.
+    pub fn update(&mut self, reading: &Reading, coverage: Coverage, aim: Option<&ClassSet>) {
+        let last = std::mem::replace(&mut self.last, coverage);
+        let traced = coverage.traced_seconds - last.traced_seconds;
+        let untraced = coverage.untraced_seconds - last.untraced_seconds;
+        let from = usize::from(untraced <= 0.0);
+        let mut scales = Vec::with_capacity(self.classes.len());
+        for ((class, &counters), number) in self.classes.iter_mut().zip(&reading.classes).zip(0..) {
+            let is_aimed_at =
+                untraced <= 0.0 || aim.is_none_or(|aim| aim.contains(SizeClass(number)));
+            let seen = if is_aimed_at { traced.max(0.0) } else { 0.0 };
+            class.coverage.traced_seconds += seen;
+            class.coverage.untraced_seconds += traced + untraced - seen;
+            class.pending_seconds += traced + untraced - seen;
+            class.counters[from..].fill(counters);
+            let stood_for =
+                if seen > 0.0 { std::mem::take(&mut class.pending_seconds) } else { 0.0 };
+            scales.push(1.0 + ratio(stood_for.max(0.0), seen));
         }
-        if self.survivors.len() > reading.site_counters.len() {
-            let present: FxHashSet<_> = reading.site_counters.iter().map(|(key, _)| key).collect();
-            self.survivors.retain(|key, _| present.contains(key));
-        }
-        self.balances.resize(gains.len(), Balance::default());
-        for ((balance, gain), counters) in self.balances.iter_mut().zip(gains).zip(&reading.classes)
-        {
-            balance.update(gain, counters, stretch);
-        }
-
         let counters = &reading.counters;
-        let unclassed = counters.unclassed_frees.saturating_sub(counters.late_classed_frees) as f64;
-        self.unclassed.1.add(unclassed - self.unclassed.0, 0.0, stretch);
-        self.unclassed.0 = unclassed;
-        if let Some(bytes) = reading.anonymous_bytes {
-            let first = Anonymous::new(reading.seconds, bytes);
-            self.anonymous.get_or_insert(first).update(reading.seconds, bytes);
-        }
-    }
+        self.unclassed[from..]
+            .fill(counters.unclassed_frees.saturating_sub(counters.late_classed_frees));
 
-    pub fn estimates(&mut self) -> Estimates {
-        let pace = self.pace();
-        let revisions = self.revisions(pace);
-        self.last_paces =
-            self.survivors.keys().map(|&key| (key.stack, self.pace_of(key, pace))).collect();
-        let least = self.parts(self.exposure.clock_pace, self.exposure.pace.high);
-        let best = self.parts(pace, pace);
-        let most = self.parts(self.exposure.pace.high, self.exposure.pace.low);
-        let explicable = self.explicable_otherwise(&best);
-
-        let mut levels = FxHashMap::<SiteKey, Level>::default();
-        let (mut records, mut stand_for) = (0.0, 0.0);
-        for ((least, best), most) in least.iter().zip(&best).zip(&most) {
-            let survivors = best.survivors;
-            let level = levels.entry(site_of(best.key)).or_default();
-            let mut net =
-                Estimate { value: best.net.value, low: least.net.low, high: most.net.high };
-            net.low = net.low.max(least.stock.possible_low * best.share_beyond(explicable));
-            let alive = Estimate {
-                value: best.stock.likely.max(net.value),
-                low: least.surely_alive.max(net.low),
-                high: most.stock.possible_high,
+        let mut earlier = std::mem::take(&mut self.parts);
+        for &(key, now) in &reading.site_counters {
+            // One that was reclaimed has begun again.
+            let goes_on = |part: &Part| part.counters[1].allocated.records <= now.allocated.records;
+            let mut part = earlier.remove(&key).filter(goes_on).unwrap_or_default();
+            let (before, scale) =
+                (part.counters[1], scales.get(usize::from(key.class.0)).unwrap_or(&1.0));
+            part.allocated += (now.allocated.count() - before.allocated.count()) * scale;
+            part.kept = match kept(&now).count() - kept(&before).count() {
+                gained @ 0.0.. => part.kept + gained * scale,
+                _ => part.kept * kept(&now).count() / kept(&before).count(),
             };
-            add(&mut level.bytes, self.resident(alive, survivors.size()));
-            add(&mut level.net_bytes, self.resident(net, survivors.size()));
-            let regrown = survivors.regrown_bytes();
-            let value = regrown * ratio(best.stock.likely, best.stock.possible);
-            add(&mut level.net_bytes, Estimate { value, low: 0.0, high: regrown });
-            level.count += alive.value;
-            let allocated = survivors.allocated(self.pace_of(best.key, pace));
-            level.allocated_count += allocated;
-            level.allocated_bytes += allocated * survivors.allocated_size();
-            records += survivors.records();
-            stand_for += survivors.allocated(0.0);
-        }
-        let drawn = if stand_for > 0.0 { records / stand_for } else { 1.0 };
-        Estimates {
-            levels: levels.into_iter().collect(),
-            revisions,
-            coverage: drawn * self.exposure.coverage(pace),
+            part.counters[from..].fill(now);
+            self.parts.insert(key, part);
         }
     }
 
-    /// The pace that stands for what a site did unseen, if the target's is `pace`.
-    fn pace_of(&self, key: SiteCountersKey, pace: f64) -> f64 {
-        if self.timers.contains(&key.stack) { self.exposure.clock_pace } else { pace }
+    /// The share of the allocations that were recorded, among the sites that were seen.
+    pub fn recorded_share(&self) -> f64 {
+        let records = self.parts.values().map(|part| part.counters[1].allocated.records as f64);
+        match self.parts.values().map(|part| part.allocated).sum() {
+            0.0 => self.last.share(),
+            all => (records.sum::<f64>() / all).min(1.0),
+        }
     }
 
-    fn revisions(&self, pace: f64) -> Vec<(SiteKey, f64)> {
-        let mut sites = FxHashMap::<SiteKey, [f64; 2]>::default();
-        for (&key, survivors) in &self.survivors {
-            let Some(&last) = self.last_paces.get(&key.stack).filter(|&&last| last > 0.0) else {
+    pub fn levels(&self) -> Vec<(SiteKey, Level)> {
+        // By class: the blocks since the last gap, as recorded and as scaled up.
+        let mut fresh = vec![(0.0, 0.0); self.classes.len()];
+        for (key, part) in &self.parts {
+            if let Some((records, blocks)) = fresh.get_mut(usize::from(key.class.0)) {
+                *records += part.fresh_records();
+                *blocks += part.fresh();
+            }
+        }
+        let mut levels = FxHashMap::<SiteKey, Level>::default();
+        for (key, part) in &self.parts {
+            let Some((class, &(records, blocks))) =
+                self.classes.get(usize::from(key.class.0)).zip(fresh.get(usize::from(key.class.0)))
+            else {
                 continue;
             };
-            let [then, now] = sites.entry(site_of(key)).or_default();
-            *then += survivors.kept(last);
-            *now += survivors.kept(self.pace_of(key, pace));
+            let (alive, size) = (part.alive(class.coverage.share()), part.size());
+            let growth = records + class.unrecorded_growth();
+            let net = part.net(growth, blocks, self.misplaced_frees(key.class), alive);
+            let level = levels.entry(SiteKey { stack: key.stack, backing: None }).or_default();
+            level.bytes.add(alive.times(size));
+            level.net_bytes.add(net.times(size));
+            level.count += alive.value;
+            level.allocated_count += part.allocated;
+            let allocated = part.counters[1].allocated;
+            level.allocated_bytes +=
+                part.allocated * ratio(allocated.bytes as f64, allocated.count());
         }
-        let revised = sites.into_iter().filter(|(_, [then, now])| then != now);
-        revised.map(|(site, [then, now])| (site, now / then)).collect()
+        levels.into_iter().collect()
     }
 
-    fn memory_growth(&self) -> Option<f64> {
-        self.anonymous?.growth()
-    }
-
-    /// The measured pace. As far as that is not to be trusted, it moves within its interval towards
-    /// the pace at which the sites' growth matches that of anonymous memory.
-    fn pace(&self) -> f64 {
-        let Estimate { value, low, high } = self.exposure.pace;
-        let trust = self.exposure.trust;
-        let Some(growth) = self.memory_growth().filter(|_| trust < 1.0) else { return value };
-        let footprint = |pace| self.parts(pace, value).iter().map(Part::footprint).sum::<f64>();
-        let (least, most) = (footprint(low), footprint(high));
-        if growth <= least || growth >= most {
-            return value;
+    /// Frees that were counted in another class, or in none, and may be this one's.
+    fn misplaced_frees(&self, class: SizeClass) -> f64 {
+        if class >= SizeClass::of_slab_request(0) {
+            return self.unclassed[1].saturating_sub(self.unclassed[0]) as f64;
         }
-        let matching = low + (high - low) * (growth - least) / (most - least);
-        value.powf(trust) * matching.powf(1.0 - trust)
+        // glibc may serve a request from the next larger chunk, whose free then counts there.
+        (-self.classes[usize::from(class.0) + 1].unrecorded_growth()).max(0.0)
     }
+}
 
-    /// If the parts together explain the growth of anonymous memory, this is how many bytes of
-    /// theirs could be mistaken without its showing. What one part has beyond that is real.
-    fn explicable_otherwise(&self, parts: &[Part]) -> f64 {
-        let total: f64 = parts.iter().map(Part::footprint).sum();
-        match self.memory_growth() {
-            Some(growth) if growth < 2.0 * total => (total - growth).max(0.0) + total / 4.0,
-            _ => f64::INFINITY,
+impl Coverage {
+    pub fn share(self) -> f64 {
+        if self.untraced_seconds <= 0.0 {
+            return 1.0;
         }
+        self.traced_seconds / (self.traced_seconds + self.untraced_seconds)
+    }
+}
+
+impl Class {
+    /// Since the last gap, the allocations that have no record less the frees that had none.
+    fn unrecorded_growth(&self) -> f64 {
+        let [then, now] = self.counters.map(|it| it.unrecorded as f64 - it.unknown_frees as f64);
+        now - then
+    }
+}
+
+impl Part {
+    /// The blocks since the last gap, which are known to be alive. One that was reallocated from an
+    /// older block only took its place.
+    fn fresh(&self) -> f64 {
+        let [then, now] = self.counters.map(|it| kept(&it).count() - it.inherited.count());
+        (now - then).max(0.0)
     }
 
-    /// `blocks` in bytes, put in order, and no more than the target has.
-    fn resident(&self, blocks: Estimate, size: f64) -> Estimate {
-        let most =
-            self.anonymous.filter(|_| size <= PAGE).map_or(f64::MAX, |memory| memory.bytes());
-        let value = blocks.value * size;
+    fn fresh_records(&self) -> f64 {
+        let [then, now] = self.counters.map(|it| kept(&it).records as f64);
+        now - then
+    }
+
+    fn size(&self) -> f64 {
+        let now = self.counters[1];
+        let blocks =
+            Some(now.outstanding()).filter(|left| left.weight > 0).unwrap_or(now.allocated);
+        ratio(blocks.bytes as f64, blocks.count())
+    }
+
+    /// Half of the 95% interval that sampling gives `blocks` of those that are outstanding.
+    fn sampling_error(&self, blocks: f64) -> f64 {
+        let now = self.counters[1];
+        let variance = now.variance.cast_signed().max(0) as f64 / f64::from(Weight::ONE.0);
+        1.96 * (variance * ratio(blocks, now.outstanding().count()).min(1.0)).sqrt()
+    }
+
+    /// A block from before the last gap is found dead only if a burst sees it freed or its address
+    /// handed out again. That happens with about the chance `traced`, so a few stand for many.
+    fn alive(&self, traced: f64) -> Estimate {
+        let [then, now] = self.counters;
+        let fresh = (kept(&now).count() - kept(&then).count()).max(0.0);
+        let (older, dead) =
+            ((self.kept - fresh).max(0.0), ratio(now.gone.count(), kept(&then).count()));
+        let error = self.sampling_error(fresh);
         Estimate {
-            value,
-            low: (blocks.low * size).min(value),
-            high: (blocks.high * size).min(most).max(value),
+            value: fresh + older * (1.0 - dead / traced.max(f64::MIN_POSITIVE)).max(0.0),
+            low: (fresh - error).max(0.0),
+            high: fresh + error + older * (1.0 - dead).max(0.0),
         }
     }
-}
 
-fn site_of(key: SiteCountersKey) -> SiteKey {
-    SiteKey { stack: key.stack, backing: None }
-}
-
-fn add(sum: &mut Estimate, part: Estimate) {
-    *sum = Estimate {
-        value: sum.value + part.value,
-        low: sum.low + part.low,
-        high: sum.high + part.high,
-    };
+    /// Its share of its class's `growth` since the last gap, in which all sites kept `blocks`.
+    fn net(&self, growth: f64, blocks: f64, misplaced: f64, alive: Estimate) -> Estimate {
+        let (own, error) = (self.fresh(), self.sampling_error(self.fresh()));
+        let value = own * ratio(growth, blocks).clamp(0.0, 1.0);
+        let low = (own - error).min(growth - misplaced - (blocks - own)).clamp(0.0, value);
+        let before_gap = (alive.high - own - error).max(0.0);
+        Estimate { value, low, high: (own + error).min(growth).max(value) + before_gap }
+    }
 }

@@ -13,7 +13,7 @@ pub use census::{CensusDiagnostic, UnsupportedRuntime};
 pub use comparison::ComparisonDiagnostic;
 pub use files::{FileDiagnostic, perf_map_advice};
 pub use probes::{ProbeProblem, ProbeRefusal, Unseen};
-pub use trace::TraceDiagnostic;
+pub use trace::{GapCause, Loss, TraceDiagnostic};
 
 use super::Snapshot;
 

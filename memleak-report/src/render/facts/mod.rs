@@ -70,10 +70,10 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", units::count(count), if count == 1 { "" } else { "s" })
 }
 
-/// " (95%: 1.0 MiB to 1.4 MiB)", or nothing for an exact figure.
+/// " (1.0 MiB to 1.4 MiB)", or nothing for an exact figure.
 fn interval(low: Option<u64>, high: Option<u64>) -> String {
     match low.zip(high) {
-        Some((low, high)) if low != high => format!(" (95%: {} to {})", size(low), size(high)),
+        Some((low, high)) if low != high => format!(" ({} to {})", size(low), size(high)),
         _ => String::new(),
     }
 }

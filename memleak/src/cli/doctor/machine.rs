@@ -1,7 +1,7 @@
 //! Tries what tracing needs of the kernel and of our privileges.
 
 use memleak_common::stack::View;
-use memleak_process::elf::Choice;
+use memleak_process::elf::ProbeOptions;
 use rustix::thread::CapabilitySet as Caps;
 
 use super::sheet::Sheet;
@@ -76,8 +76,9 @@ fn links(sheet: &mut Sheet, settings: &Settings) -> bool {
 /// Loads the programs and attaches the hooks, for no process.
 fn try_views(sheet: &mut Sheet, settings: &Settings) {
     let start = |views: &[View]| {
-        let choice = Choice { prefix: None, pools: Vec::new(), return_probes: true };
-        let settings = Settings { views: views.into(), choice, object: None, ..settings.clone() };
+        let probe_options = ProbeOptions { prefix: None, pools: Vec::new(), return_probes: true };
+        let settings =
+            Settings { views: views.into(), probe_options, object: None, ..settings.clone() };
         Tracer::start(&settings, Vec::new()).map(|tracer| tracer.why_tracepoints())
     };
     let why_tracepoints = match start(&[View::Heap, View::Mmap, View::Brk, View::Faults]) {

@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     let mut sheet = Sheet::default();
     machine::examine(&mut sheet, &settings);
-    process::examine_all(&mut sheet, &processes, &settings.choice);
+    process::examine_all(&mut sheet, &processes, &settings.probe_options);
     super::was_read(anstream::stdout().write_all(sheet.text().as_bytes()))?;
     match sheet.first_failure() {
         None => Ok(Outcome::Done),

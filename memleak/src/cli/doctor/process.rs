@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use memleak_common::cookie::Role;
-use memleak_process::elf::{Binary, Choice, Coverage, Discovery, Probe};
-use memleak_process::procfs::code::{self, Code, Origin};
+use memleak_process::elf::{Binary, Coverage, Discovery, Probe, ProbeOptions};
+use memleak_process::procfs::code::{self, Code, CodeKind};
 use memleak_process::procfs::{Access, Process};
-use memleak_process::symbols::{DebugFiles, Detail, PerfMap, perf_map_advice};
+use memleak_process::symbols::{DebugFiles, Detail, PerfMap};
+use memleak_report::model::perf_map_advice;
 use memleak_report::units;
 
 use super::sheet::Sheet;
@@ -25,8 +26,8 @@ struct Module {
 }
 
 /// Workers that map the same files as an earlier process are only named.
-pub fn examine_all(sheet: &mut Sheet, processes: &[Process], choice: &Choice) {
-    let mut seen: Vec<(u32, Vec<Origin>)> = Vec::new();
+pub fn examine_all(sheet: &mut Sheet, processes: &[Process], probe_options: &ProbeOptions) {
+    let mut seen: Vec<(u32, Vec<CodeKind>)> = Vec::new();
     for process in processes {
         sheet.heading(format_args!("Process {} ({})", process.pid, process.name()));
         let outcome = mappings(process).and_then(|(tid, code)| {
@@ -36,7 +37,7 @@ pub fn examine_all(sheet: &mut Sheet, processes: &[Process], choice: &Choice) {
                 return Ok(());
             }
             seen.push((process.pid, origins));
-            examine(sheet, process, tid, &code, choice)
+            examine(sheet, process, tid, &code, probe_options)
         });
         if let Err(error) = outcome {
             sheet.fail(format_args!("cannot trace process {}: {error:#}", process.pid));
@@ -55,20 +56,20 @@ fn examine(
     process: &Process,
     tid: NonZeroU32,
     code: &[Code],
-    choice: &Choice,
+    probe_options: &ProbeOptions,
 ) -> Result<()> {
     memleak_process::elf::check_program(tid)?;
     let access = Access::of(process.pid)?;
     let (mut modules, mut seen, mut has_jit) = (Vec::new(), HashSet::new(), false);
     for code in code {
-        has_jit |= code.origin == Origin::Anonymous;
-        let Origin::File { path, inode } = &code.origin else { continue };
+        has_jit |= code.origin == CodeKind::Anonymous;
+        let CodeKind::File { path, inode } = &code.origin else { continue };
         if !seen.insert((path, inode)) {
             continue;
         }
         let shown = path.display();
         match code.find_file(tid).and_then(|found| found.open()).map(Binary::open) {
-            Ok(Ok(binary)) => modules.push(Module::read(path, &binary, &access, choice)),
+            Ok(Ok(binary)) => modules.push(Module::read(path, &binary, &access, probe_options)),
             _ if code::is_shared_memory(path) => has_jit = true,
             Ok(Err(error)) => sheet.warn(
                 format_args!("{shown} has no names or unwind data: {error:#}"),
@@ -80,7 +81,7 @@ fn examine(
             ),
         }
     }
-    allocators(sheet, &modules, choice);
+    allocators(sheet, &modules, probe_options);
     stacks(sheet, &modules);
     if has_jit {
         jit(sheet, &modules, access);
@@ -89,13 +90,14 @@ fn examine(
 }
 
 impl Module {
-    fn read(path: &Path, binary: &Binary, access: &Access, choice: &Choice) -> Self {
-        let return_probes = choice.return_probes && !features::return_probes_are_unsafe();
+    fn read(path: &Path, binary: &Binary, access: &Access, probe_options: &ProbeOptions) -> Self {
+        let return_probes = probe_options.return_probes && !features::return_probes_are_unsafe();
         let debug_file =
             || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
         Self {
             path: path.into(),
-            discovery: binary.probes(&Choice { return_probes, ..choice.clone() }, debug_file),
+            discovery: binary
+                .probes(&ProbeOptions { return_probes, ..probe_options.clone() }, debug_file),
             coverage: binary.unwind_coverage(),
             detail: DebugFiles::find(binary.file().clone(), path, binary.build_id(), access)
                 .detail(),
@@ -110,7 +112,7 @@ impl Module {
     }
 }
 
-fn allocators(sheet: &mut Sheet, modules: &[Module], choice: &Choice) {
+fn allocators(sheet: &mut Sheet, modules: &[Module], probe_options: &ProbeOptions) {
     const REGIONS: &str =
         "--mode faults shows which code makes memory resident, whatever allocates it";
     let mut probed = HashSet::new();
@@ -153,19 +155,22 @@ fn allocators(sheet: &mut Sheet, modules: &[Module], choice: &Choice) {
                     .collect::<Vec<_>>(),
             );
         }
-        for note in &found.notes {
+        for note in &found.problems {
             sheet
                 .warn(format_args!("{path}: {note}"), "name a function that it calls, with --pool");
         }
     }
-    for name in
-        choice.pools.iter().flat_map(|pool| pool.names()).filter(|name| !probed.contains(name))
+    for name in probe_options
+        .pools
+        .iter()
+        .flat_map(|pool| pool.names())
+        .filter(|name| !probed.contains(name))
     {
         sheet.fail(format_args!(
             "--pool: {name} cannot be probed; give its symbol as `nm` shows it"
         ));
     }
-    match &choice.prefix {
+    match &probe_options.prefix {
         _ if !probed.is_empty() => {}
         Some(prefix) => {
             sheet.fail(format_args!("-S: it has no {prefix}malloc and {prefix}free; leave -S out"))

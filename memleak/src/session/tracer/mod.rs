@@ -1,6 +1,7 @@
 //! The kernel side, as the program drives it: loading, probing, following, and reading the maps.
 
-mod health;
+mod events;
+mod queries;
 mod reclaim;
 mod stacks;
 mod start;
@@ -12,31 +13,34 @@ use anyhow::Result;
 use aya::Ebpf;
 use aya_log::EbpfLogger;
 use memleak_common::event::Call;
+use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::View;
 use memleak_process::symbols::Symbols;
 use memleak_process::sync::lock;
+use memleak_report::model::Usage;
 
-use self::health::Health;
 pub use self::reclaim::Reclaimer;
 pub use self::stacks::Stacks;
 pub use self::thinning::Thinner;
 use crate::attach::Probes;
 use crate::bpf::{BpfMaps, Ring, SyscallHooks, Syscalls, hooks};
+use crate::health::Health;
+use crate::overhead::HeapProbes;
 use crate::processes::ProcessManager;
 use crate::regions::{RegionFeed, Regions};
 
-/// Everything that is attached. Several threads share it; they take its locks in the order of its
-/// fields. Nothing is recorded from the heap until the control word says so.
+/// Everything that is attached. Several threads share it. Its locks are private, and taken in the
+/// order of the fields. Nothing is recorded from the heap until the control word says so.
 pub struct Tracer {
     pub maps: Arc<BpfMaps>,
     pub symbols: Arc<Symbols>,
-    pub health: Health,
+    pub health: Arc<Health>,
     hooks: Mutex<Hooks>,
-    pub manager: Mutex<ProcessManager>,
-    pub probes: Arc<Mutex<Probes>>,
-    pub regions: Arc<Mutex<RegionFeed>>,
-    pub calls: Mutex<Ring<Call>>,
-    pub log: Mutex<EbpfLogger<&'static dyn log::Log>>,
+    manager: Mutex<ProcessManager>,
+    probes: Arc<Mutex<Probes>>,
+    regions: Arc<Mutex<RegionFeed>>,
+    calls: Mutex<Ring<Call>>,
+    log: Mutex<EbpfLogger<&'static dyn log::Log>>,
 }
 
 struct Hooks {
@@ -52,8 +56,38 @@ struct Hooks {
 const REGION_VIEWS: [View; 3] = [View::Mmap, View::Brk, View::Faults];
 
 impl Tracer {
-    pub fn wants_heap(&self) -> bool {
-        lock(&self.hooks).views.contains(&View::Heap)
+    /// What overhead control works on, if the heap is to be traced.
+    pub fn heap_probes(&self) -> Option<HeapProbes> {
+        let (maps, probes, health) = (self.maps.clone(), self.probes.clone(), self.health.clone());
+        lock(&self.hooks).views.contains(&View::Heap).then_some(HeapProbes { maps, probes, health })
+    }
+
+    /// Looks in on the processes, and drops the blocks of address spaces that have ended. Returns
+    /// the memory of those that run, at the attach and now.
+    pub fn tick(&self, events_were_lost: bool) -> Result<Option<[Usage; 2]>> {
+        let (ended, usage) = {
+            let mut manager = lock(&self.manager);
+            (manager.tick(events_were_lost), manager.usage())
+        };
+        self.end_unasked_regions()?;
+        if !ended.is_empty() {
+            self.maps.release_blocks(&ended)?;
+        }
+        Ok(usage)
+    }
+
+    pub fn refresh_regions(&self, thorough: bool) {
+        lock(&self.regions).refresh(thorough);
+    }
+
+    /// Forgets processes whose exit has been reported.
+    pub fn drop_exited(&self, reported: &[AddressSpaceId]) {
+        lock(&self.manager).drop_exited(|traced| reported.contains(&traced.described.space_id));
+    }
+
+    /// Some of the calls that have been streamed and not yet taken; none if there are none.
+    pub fn take_calls(&self) -> Vec<Call> {
+        lock(&self.calls).take(4096)
     }
 
     /// The views that are being traced, in order.
@@ -106,7 +140,7 @@ impl Tracer {
 
     /// The region views' hooks run for the whole host and are outside the budget, so those that
     /// nobody asked for go as soon as there is an allocator to probe.
-    pub fn end_unasked_regions(&self) -> Result<()> {
+    fn end_unasked_regions(&self) -> Result<()> {
         let mut hooks = lock(&self.hooks);
         if !hooks.regions_unasked || lock(&self.manager).spaces.allocators.is_empty() {
             return Ok(());

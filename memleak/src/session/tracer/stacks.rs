@@ -123,12 +123,6 @@ impl Stacks {
         Ok(forgotten)
     }
 
-    /// Those that hold any of `frames`.
-    pub fn through(&self, frames: &[Frame]) -> impl Iterator<Item = StackId> {
-        let holds = |stack: &Stack| stack.frames.iter().any(|frame| frames.contains(frame));
-        self.known.iter().filter(move |(_, stack)| holds(stack)).map(|(&id, _)| id)
-    }
-
     pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
         self.known.values().flat_map(|stack| &*stack.frames).map(|frame| frame.module())
     }

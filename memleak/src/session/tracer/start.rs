@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use aya_log::EbpfLogger;
 use memleak_common::stack::{ModuleId, View};
-use memleak_process::elf::{self, Choice};
+use memleak_process::elf::{self, ProbeOptions};
 use memleak_process::procfs::{Process, process};
-use memleak_process::symbols::{Source, Symbols};
+use memleak_process::symbols::{ModuleKind, Symbols};
 use memleak_process::sync::lock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -26,7 +26,7 @@ impl Tracer {
 
         let tracer = Self::load(settings)?;
         if settings.wants(View::Kernel) {
-            tracer.symbols.add_module(ModuleId::KERNEL, Source::Kernel);
+            tracer.symbols.add_module(ModuleId::KERNEL, ModuleKind::Kernel);
             let hooks = if settings.percpu { hooks::PERCPU } else { hooks::SLABS_AND_PAGES };
             hooks::attach(&mut lock(&tracer.hooks).ebpf, hooks)?;
             return Ok(tracer);
@@ -57,14 +57,21 @@ impl Tracer {
             active: false,
         }));
 
-        let return_probes = settings.choice.return_probes && !features::return_probes_are_unsafe();
-        let choice =
-            settings.wants(View::Heap).then(|| Choice { return_probes, ..settings.choice.clone() });
-        let kind = if choice.is_some() { link_kind(settings)? } else { LinkKind::Perf };
+        let return_probes =
+            settings.probe_options.return_probes && !features::return_probes_are_unsafe();
+        let probe_options = settings
+            .wants(View::Heap)
+            .then(|| ProbeOptions { return_probes, ..settings.probe_options.clone() });
+        let kind = if probe_options.is_some() { link_kind(settings)? } else { LinkKind::Perf };
         let probes = Arc::new(Mutex::new(Probes::new(maps.clone(), kind)));
         let spaces = AddressSpaces {
             maps: maps.clone(),
-            modules: Modules::new(maps.clone(), symbols.clone(), choice, settings.object.clone()),
+            modules: Modules::new(
+                maps.clone(),
+                symbols.clone(),
+                probe_options,
+                settings.object.clone(),
+            ),
             layouts: Layouts::new(maps.clone()),
             probes: probes.clone(),
             allocators: Default::default(),
@@ -132,17 +139,22 @@ fn check_overrides(settings: &Settings, manager: &ProcessManager) -> Result<()> 
     };
     let hint = "`memleak doctor -p PID` lists the allocators that it has";
     if let Some(name) =
-        settings.choice.pools.iter().flat_map(|pool| pool.names()).find(|name| !probed(name))
+        settings.probe_options.pools.iter().flat_map(|pool| pool.names()).find(|name| !probed(name))
     {
-        let why = manager.spaces.modules.notes.iter().find(|note| note.contains(name));
+        let why = manager
+            .spaces
+            .modules
+            .diagnostics
+            .iter()
+            .find(|it| it.untraced_function() == Some(name));
         bail!(
             "--pool: {}",
-            why.cloned().unwrap_or(format!(
+            why.map(ToString::to_string).unwrap_or(format!(
                 "the target has no function {name}; give its symbol as `nm` shows it"
             ))
         );
     }
-    match (&settings.object, &settings.choice.prefix) {
+    match (&settings.object, &settings.probe_options.prefix) {
         _ if !manager.spaces.allocators.is_empty() => Ok(()),
         (Some(object), _) => {
             bail!("-O: the target has no allocator in {}; {hint}", object.display())

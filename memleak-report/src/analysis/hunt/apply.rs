@@ -1,0 +1,68 @@
+//! What a hunt makes of a snapshot's groups and sites.
+
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+
+use super::Hunt;
+use super::attribute::Attribution;
+use crate::analysis::estimate::ratio;
+use crate::model::{Pattern, SiteHash, Snapshot};
+use crate::units;
+
+impl Hunt {
+    /// Gives the growing groups their sites, and those sites their groups' verdicts and rates.
+    pub fn apply(&self, snapshot: &mut Snapshot, site_id: impl Fn(StackId) -> Option<SiteHash>) {
+        let Snapshot { heap: Some(heap), census: Some(census), window, .. } = snapshot else {
+            return;
+        };
+        let targets: Vec<_> =
+            super::targets(census, window.seconds).map(|group| group.key).collect();
+        let mut rates = FxHashMap::<SiteHash, [f64; 3]>::default();
+        for group in census.groups.iter_mut().filter(|group| targets.contains(&group.key)) {
+            let Attribution { sure, candidates, wait_seconds } = self.attribute(group);
+            let stacks = sure.iter().map(|&(stack, _)| stack).chain(candidates);
+            group.sites = stacks.filter_map(&site_id).collect();
+            group.seconds_to_site = wait_seconds.map(f64::ceil);
+            for (id, share) in
+                sure.into_iter().filter_map(|(it, share)| Some((site_id(it)?, share)))
+            {
+                let parts = rates.entry(id).or_default().iter_mut();
+                parts
+                    .zip(group.judgement.rate().unwrap_or_default())
+                    .for_each(|(sum, all)| *sum += all * share);
+            }
+        }
+        for site in &mut heap.sites {
+            let Some(&rate) = rates.get(&site.id).filter(|rate| rate[1] > 0.0) else { continue };
+            let [low, gained, high] = rate.map(|rate| rate * window.seconds);
+            let judgement = &mut site.judgement;
+            let evidence = format!(
+                "its blocks are the ones that stay, in a size of which the census has gained {}",
+                units::bytes(gained)
+            );
+            judgement.set_pattern(Pattern::Climbing, evidence);
+            judgement.set_rate(Some(rate));
+            [judgement.net_bytes_low, judgement.net_bytes, judgement.net_bytes_high] =
+                [low, gained, high].map(|bytes| Some(bytes as i64));
+            judgement.series = heap
+                .timeline
+                .iter()
+                .flat_map(|it| &it.seconds)
+                .map(|at| Some((at * rate[1]) as i64))
+                .collect();
+            // What it keeps of a size whose blocks also die is better known than what it holds.
+            if (site.bytes as f64) < gained {
+                let size = site
+                    .allocated_bytes
+                    .zip(site.allocated_count)
+                    .map_or(0.0, |(bytes, count)| ratio(bytes as f64, count as f64));
+                let count = ratio(gained, size).ceil() as u64;
+                heap.bytes += gained as u64 - site.bytes;
+                heap.count += count.saturating_sub(site.count);
+                (site.bytes, site.count) = (gained as u64, count.max(site.count));
+                site.bytes_high = site.bytes_high.max(Some(site.bytes));
+            }
+        }
+        heap.bytes_high = heap.bytes_high.map(|high| high.max(heap.bytes));
+    }
+}

@@ -1,0 +1,114 @@
+//! Whose blocks a growing group is made of.
+
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+
+use super::{Hunt, classes};
+use crate::analysis::estimate::ratio;
+use crate::model::Group;
+
+/// No site is named until the probes should have recorded so many of the leaked blocks, or so
+/// many if its own blocks are seen to die too.
+const MIN_EXPECTED: f64 = 3.0;
+const MIN_EXPECTED_IF_MORTAL: f64 = 6.0;
+const MIN_SURVIVORS: usize = 2;
+/// For how long a site's blocks must have lasted: if it is alone in its class, if it is not, and if
+/// other sites explain the growth without it.
+const AGES: [f64; 3] = [3.0, 10.0, 30.0];
+
+/// The sites of one group.
+#[derive(Debug, Default, PartialEq)]
+pub struct Attribution {
+    /// Those that make it grow, each with its share.
+    pub sure: Vec<(StackId, f64)>,
+    /// If there are none, those that could, the likeliest first.
+    pub candidates: Vec<StackId>,
+    /// If more blocks are needed, how long those should take to come.
+    pub wait_seconds: Option<f64>,
+}
+
+/// One site's blocks in a group's classes.
+#[derive(Default)]
+struct Evidence {
+    ages: Vec<f64>,
+    deaths: usize,
+    settled: f64,
+}
+
+impl Evidence {
+    /// The odd change is allowed for: a leaked object may still be written to.
+    fn keeps_all(&self) -> bool {
+        self.deaths * 10 <= self.ages.len() && !self.ages.is_empty()
+    }
+
+    fn survivors(&self) -> f64 {
+        self.settled * ratio(self.ages.len() as f64, (self.ages.len() + self.deaths) as f64)
+    }
+
+    fn has_lasted(&self, seconds: f64) -> bool {
+        self.ages.iter().filter(|&&age| age >= seconds).count() >= MIN_SURVIVORS
+    }
+}
+
+impl Hunt {
+    pub fn attribute(&self, group: &Group) -> Attribution {
+        let classes: Vec<_> = classes(group).collect();
+        let Some(coverage) = classes.last().and_then(|class| self.classes.get(class)) else {
+            return Attribution::default();
+        };
+        let mut sites = FxHashMap::<StackId, Evidence>::default();
+        for ((stack, _), watch) in self.sites.iter().filter(|((_, it), _)| classes.contains(it)) {
+            let site = sites.entry(*stack).or_default();
+            site.ages.extend(watch.alive.values().map(|(born, _)| self.seconds - born));
+            (site.deaths, site.settled) =
+                (site.deaths + watch.deaths, site.settled + watch.settled);
+        }
+        let mut sites: Vec<_> = sites.into_iter().filter(|(_, it)| !it.ages.is_empty()).collect();
+        sites.sort_by(|(a_stack, a), (b_stack, b)| {
+            let by_survivors = b.survivors().total_cmp(&a.survivors());
+            b.keeps_all().cmp(&a.keeps_all()).then(by_survivors).then(a_stack.cmp(b_stack))
+        });
+
+        let blocks_per_second = group.judgement.bytes_per_second.unwrap_or(0.0) / group.mean_size();
+        let expected = blocks_per_second * coverage.traced_seconds;
+        let sure = if expected >= MIN_EXPECTED { explain(&sites, expected) } else { Vec::new() };
+        let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
+        let wait = (MIN_EXPECTED_IF_MORTAL - expected) / (blocks_per_second * coverage.share());
+        Attribution {
+            candidates: sites.iter().map(|&(stack, _)| stack).filter(|_| sure.is_empty()).collect(),
+            wait_seconds: (sure.is_empty() && wait > 0.0 && wait.is_finite()).then_some(wait),
+            sure: sure.into_iter().map(|(stack, survivors)| (stack, survivors / total)).collect(),
+        }
+    }
+}
+
+/// The sites that explain `expected` recorded blocks that stay, with the survivors of each.
+fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> {
+    // A site that keeps far more than the group gains is a cache, and frees older blocks.
+    let fits = |site: &Evidence| site.keeps_all() && site.survivors() <= 2.0 * expected + 3.0;
+    let (mut sure, mut explained) = (Vec::new(), 0.0);
+    for (stack, site) in sites.iter().filter(|(_, site)| fits(site)) {
+        let age = AGES[usize::from(sites.len() > 1) + usize::from(explained >= 0.6 * expected)];
+        if site.has_lasted(age) {
+            sure.push((*stack, site.survivors()));
+            explained += site.survivors();
+        }
+    }
+    if explained >= expected / 5.0 {
+        return sure;
+    }
+    // No site only leaks, so one leaks some of its blocks, and it has to keep enough of them.
+    let keeps_enough = sites.iter().filter(|(_, site)| site.survivors() >= expected / 5.0);
+    match &keeps_enough.collect::<Vec<_>>()[..] {
+        [(stack, site)]
+            if expected >= MIN_EXPECTED_IF_MORTAL
+                && site.has_lasted(AGES[usize::from(sites.len() > 1)])
+                && !sites
+                    .iter()
+                    .any(|(_, other)| fits(other) && other.survivors() * 50.0 > expected) =>
+        {
+            vec![(*stack, site.survivors())]
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,157 @@
+//! Finds the sites behind the census's growing groups, when not every call can be traced.
+//!
+//! The probes are aimed at the size classes of those groups. Several sites may allocate in one, so
+//! the blocks that were recorded are watched: a leak's stay as they are, and the others are freed,
+//! are handed out again, or get other contents. That an address is still in use proves nothing,
+//! since a leak of the same size takes over the addresses of its neighbours.
+
+mod apply;
+mod attribute;
+#[cfg(test)]
+mod tests;
+
+use memleak_common::class::{ClassSet, SizeClass};
+use memleak_common::stack::StackId;
+use rustc_hash::FxHashMap;
+
+use super::estimate::Coverage;
+use crate::model::{Census, Group, Verdict};
+
+/// A younger block may still be being filled in, and its death says little of its site.
+const SETTLED_SECONDS: f64 = 1.0;
+/// At most so many blocks of one site and class are watched, since each costs a read.
+const MAX_WATCHED: usize = 100;
+/// So much lost memory in a group is worth aiming at before it is seen to grow, for so long.
+const MUCH_LOST: u64 = 64 << 10;
+const LOST_SECONDS: f64 = 300.0;
+
+/// The first words of a block.
+pub type Head = [u64; 8];
+
+/// A block that has a record.
+#[derive(Clone, Copy, Debug)]
+pub struct Recorded {
+    pub pid: u32,
+    pub address: u64,
+    pub size: u64,
+    /// Differs for each block that has had the address.
+    pub stamp: u64,
+    /// Seconds from the attach.
+    pub born: f64,
+    pub stack: StackId,
+    pub class: SizeClass,
+    /// How many blocks it stands for under sampling.
+    pub weight: f64,
+}
+
+#[derive(Default)]
+pub struct Hunt {
+    /// At the last observation.
+    seconds: f64,
+    coverage: Coverage,
+    /// The time for which each class has been aimed at.
+    classes: FxHashMap<SizeClass, Coverage>,
+    sites: FxHashMap<(StackId, SizeClass), Watch>,
+}
+
+/// What has become of one site's blocks of one class.
+#[derive(Default)]
+struct Watch {
+    /// By process, address and stamp, with the time of birth and the contents.
+    alive: FxHashMap<(u32, u64, u64), (f64, Head)>,
+    deaths: usize,
+    /// The blocks that have settled, watched or not, scaled up for sampling.
+    settled: f64,
+}
+
+/// The size classes in which the probes count a group's blocks. None, if they do not come from `malloc`.
+pub fn classes(group: &Group) -> impl Iterator<Item = SizeClass> + use<> {
+    let classes = |[smallest, largest]: [u64; 2]| {
+        let [chunk, slab] =
+            [|it: u64| SizeClass::of_chunk(it.saturating_add(8)), SizeClass::of_slab_request];
+        match &*group.heap {
+            "glibc" => Some(chunk(smallest).0..=chunk(largest).0),
+            "jemalloc" => Some(slab(smallest).0..=slab(largest).0),
+            // Their sizes are not the probes' classes, so a request may be in the class below.
+            "tcmalloc" | "mimalloc" | "musl" => {
+                Some(slab(smallest - smallest / 5).0..=slab(largest).0)
+            }
+            _ => None,
+        }
+    };
+    let range = group.size.map(|size| [size; 2]).or(group.size_range).and_then(classes);
+    range.into_iter().flatten().map(SizeClass)
+}
+
+/// The groups whose sites are sought, `seconds` after the attach. The sites of a group that only
+/// hangs off another would add little, and each class that is aimed at costs coverage.
+pub fn targets(census: &Census, seconds: f64) -> impl Iterator<Item = &Group> {
+    let is_suspect = move |group: &Group| {
+        let is_lost = group.is_lost() && group.holding.unreferenced_bytes >= Some(MUCH_LOST);
+        group.judgement.verdict == Verdict::Growing || is_lost && seconds < LOST_SECONDS
+    };
+    let is_part = move |group: &Group| {
+        let whole = group.part_of.and_then(|key| census.group(key));
+        whole.is_some_and(|whole| is_suspect(whole) && classes(whole).next().is_some())
+    };
+    census.groups.iter().filter(move |group| is_suspect(group) && !is_part(group))
+}
+
+/// What the probes should record, unless there is nothing to aim at.
+pub fn aim(census: &Census, seconds: f64) -> Option<ClassSet> {
+    let classes: Vec<_> = targets(census, seconds).flat_map(classes).collect();
+    (!classes.is_empty()).then(|| classes.into_iter().collect())
+}
+
+impl Hunt {
+    /// Takes in the recorded `blocks` of the classes in `aim`, which held since the last call.
+    pub fn observe(
+        &mut self,
+        seconds: f64,
+        coverage: Coverage,
+        aim: &ClassSet,
+        blocks: &[Recorded],
+        mut read: impl FnMut(&Recorded) -> Option<Head>,
+    ) {
+        let last = std::mem::replace(&mut self.seconds, seconds);
+        let earlier = std::mem::replace(&mut self.coverage, coverage);
+        for class in (0..SizeClass::COUNT as u16).map(SizeClass).filter(|&it| aim.contains(it)) {
+            let class = self.classes.entry(class).or_default();
+            class.traced_seconds += coverage.traced_seconds - earlier.traced_seconds;
+            class.untraced_seconds += coverage.untraced_seconds - earlier.untraced_seconds;
+        }
+
+        let aimed_at = self.sites.iter_mut().filter(|((_, class), _)| aim.contains(*class));
+        let mut before: FxHashMap<_, _> =
+            aimed_at.map(|(&site, watch)| (site, std::mem::take(&mut watch.alive))).collect();
+        for block in blocks {
+            let (site, key) = ((block.stack, block.class), (block.pid, block.address, block.stamp));
+            let (watch, before) =
+                (self.sites.entry(site).or_default(), before.entry(site).or_default());
+            match before.remove(&key) {
+                Some((born, head)) if read(block).is_none_or(|now| is_same(&head, &now)) => {
+                    watch.alive.insert(key, (born, head));
+                }
+                Some(_) => watch.deaths += 1,
+                // An older block may be long dead, and have left its address to the leak.
+                None if (last..seconds).contains(&(block.born + SETTLED_SECONDS)) => {
+                    watch.settled += block.weight;
+                    if watch.alive.len() + before.len() < MAX_WATCHED {
+                        watch.alive.extend(read(block).map(|head| (key, (block.born, head))));
+                    }
+                }
+                None => {}
+            }
+        }
+        // Those that have lost their record were freed, or their address was handed out again.
+        for (site, gone) in before {
+            self.sites.entry(site).or_default().deaths += gone.len();
+        }
+    }
+}
+
+/// A live block changes a link or a counter now and then. A new one at its address changes more.
+fn is_same(before: &Head, now: &Head) -> bool {
+    let words = std::iter::zip(before, now).filter(|&(&a, &b)| a != 0 || b != 0);
+    2 * words.clone().filter(|(a, b)| a != b).count() <= words.count()
+}

@@ -1,0 +1,43 @@
+//! How much of the target's work the probes have seen.
+
+use memleak_report::analysis::estimate::{Coverage, ratio};
+
+use super::policy::Phase;
+use super::span::Span;
+
+/// Below this, what is left of the target's CPU time after the probes' cost is only noise.
+const MIN_SPEED: f64 = 0.02;
+
+#[derive(Default)]
+pub struct CoverageMeter {
+    pub coverage: Coverage,
+    /// The latest of each.
+    bursts: Span,
+    rests: Span,
+}
+
+impl CoverageMeter {
+    pub fn observe(&mut self, phase: Phase, span: Span) {
+        match phase {
+            Phase::Trace { .. } => self.coverage.traced_seconds += span.seconds,
+            Phase::Burst => {
+                self.bursts.fade_into(span, 0.2);
+                self.coverage.traced_seconds += span.seconds * self.speed_in_bursts();
+            }
+            Phase::FreesOnly => self.coverage.untraced_seconds += span.seconds,
+            Phase::Detached => {
+                self.rests.fade_into(span, 5.0);
+                self.coverage.untraced_seconds += span.seconds;
+            }
+        }
+    }
+
+    /// A target with time to spare pays for the probes out of that. One without does less work.
+    fn speed_in_bursts(&self) -> f64 {
+        let usual_cpu = self.bursts.seconds * ratio(self.rests.cpu, self.rests.seconds);
+        if self.bursts.cpu >= 1.5 * usual_cpu {
+            return 1.0;
+        }
+        ((self.bursts.cpu - self.bursts.cost) / usual_cpu).clamp(MIN_SPEED, 1.0)
+    }
+}
