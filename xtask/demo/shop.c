@@ -11,7 +11,7 @@
 // As if each were in a file of its own.
 #define SEPARATE __attribute__((noinline))
 
-enum { CACHED_PAGES = 4000, PAGE_BYTES = 4000, HEADER_BYTES = 900 };
+enum { CACHED_PAGES = 4000, PAGE_BYTES = 4000, HEADER_BYTES = 900, EARLIER_REQUESTS = 240000 };
 
 struct request {
     char *headers;
@@ -72,7 +72,8 @@ SEPARATE void handle_request(void) {
 }
 
 int main(void) {
-    for (unsigned product = 0; product < CACHED_PAGES; product++) cache_page(product);
+    // As if it had been up for eight minutes: the cache is full, and the leak has begun.
+    for (int i = 0; i < EARLIER_REQUESTS; i++) handle_request();
     puts("ready");
     fflush(stdout);
     struct pollfd input = {.fd = 0, .events = POLLIN};
