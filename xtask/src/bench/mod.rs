@@ -4,6 +4,7 @@
 //! harness, takes its figures from [`Bench::alternate`], and prints them in a [`table::Table`].
 
 mod attach;
+mod census;
 mod endurance;
 mod excess;
 mod field;
@@ -51,6 +52,7 @@ const TOPICS: &[Topic] = &[
     ("field", field::run),
     ("sampling", sampling::run),
     ("endurance", endurance::run),
+    ("census", census::run),
     ("scan", scan::run),
     ("trend", trend::run),
 ];

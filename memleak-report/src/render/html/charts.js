@@ -67,17 +67,20 @@ function lineChart(title, seconds, lines, fromZero) {
   return html('section', {}, html('h3', {}, title), plot, html('div', { class: 'key' }, key));
 }
 
-function sparkline(seconds, site) {
-  const known = site.series?.filter((value) => value != null) ?? [];
+// `series` is the net growth of something that now has `size` bytes.
+function sparkline(seconds, series, size, tone) {
+  const known = series?.filter((value) => value != null) ?? [];
   if (known.length < 2 || !(seconds?.at(-1) > 0)) return null;
   const [low, highest] = [-most(known, (value) => -value), most(known, (value) => value)];
   // Ripples on a large, level site must not look like a climb.
-  const high = isGrowing(site) ? highest : Math.max(highest, site.weights[0]);
+  const high = tone === 'alarm' ? highest : Math.max(highest, size);
   const x = (at) => 2 + (at / seconds.at(-1)) * 86;
   const y = (value) => 20 - ((value - low) / (high - low || 1)) * 18;
-  const line = svg('path', { d: linePath(seconds, site.series, x, y) });
-  return svg('svg', { class: `spark ${site.facts[0][2]}`, viewBox: '0 0 90 22' }, line);
+  const line = svg('path', { d: linePath(seconds, series, x, y) });
+  return svg('svg', { class: `spark ${tone ?? 'plain'}`, viewBox: '0 0 90 22' }, line);
 }
+
+const siteSparkline = (view, site) => sparkline(view.timeline?.seconds, site.series, site.weights[0], site.facts[0][2]);
 
 // `bars` are { label, value, figure }. Returns null if there are none.
 function barChart(title, bars) {

@@ -6,15 +6,16 @@ use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::census::PageCensus;
 use crate::model::{
-    Age, Census, Group, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind,
+    Age, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind,
 };
 use crate::render::facts::{self, Fact, Tone};
 use crate::render::stack::{NO_STACK, Stacks, TRUNCATED};
 use crate::render::{Options, Weight};
 
 /// An index into [`Page::texts`].
-type Text = usize;
+pub type Text = usize;
 
 #[derive(Serialize)]
 pub struct Page<'a> {
@@ -27,20 +28,10 @@ pub struct Page<'a> {
     /// Name and place. The snapshot's frames, then the stand-ins for missing ones.
     frames: Vec<(Text, Text)>,
     views: Vec<PageView<'a>>,
-    /// The one view's stacks are a census's holders.
-    holders: bool,
-    groups: Vec<PageGroup>,
-    texts: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct PageGroup {
-    name: Text,
-    verdict: Option<(Text, Tone)>,
-    rate: Option<f64>,
-    /// The count, the bytes, and the bytes with what they hold.
-    figures: (u64, u64, Option<u64>),
+    /// What is said in place of a view's facts, where nothing was traced.
     facts: Vec<(Text, Text, Tone)>,
+    census: Option<PageCensus<'a>>,
+    texts: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -76,26 +67,15 @@ struct PageSite<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// `holders` is what is drawn in place of the sites, for a census alone.
-    pub fn of(original: &'a Snapshot, holders: Option<&'a Snapshot>, options: &Options) -> Self {
-        let snapshot = holders.unwrap_or(original);
+    pub fn of(snapshot: &'a Snapshot, options: &Options) -> Self {
         let stacks = Stacks::new(snapshot);
-        let mut builder = Builder { snapshot, stacks: &stacks, texts: FxHashMap::default() };
+        let mut texts = Texts::default();
         let frames = (0..snapshot.frames.len()).map(|i| (stacks.name(i), stacks.place(i)));
         let stand_ins = [NO_STACK, TRUNCATED].map(|name| (name.into(), String::new()));
         let frames = frames.chain(stand_ins);
-        let frames =
-            frames.map(|(name, place)| (builder.text(name), builder.text(place))).collect();
-        let mut views: Vec<_> =
-            snapshot.views().map(|(kind, view)| builder.view(kind, view)).collect();
-        if let Some(view) = holders.and(views.first_mut()) {
-            view.facts = builder.facts(facts::context_facts(original));
-        }
-        let census = original.census.iter();
-        let groups = census.flat_map(|census| census.groups.iter().map(move |it| (census, it)));
-        let groups = groups.map(|(census, group)| builder.group(census, group)).collect();
-        let mut texts = vec![String::new(); builder.texts.len()];
-        builder.texts.into_iter().for_each(|(text, index)| texts[index] = text);
+        let frames = frames.map(|(name, place)| (texts.add(name), texts.add(place))).collect();
+        let mut builder = Builder { snapshot, stacks: &stacks, texts: &mut texts };
+        let views = snapshot.views().map(|(kind, view)| builder.view(kind, view)).collect();
         Self {
             kind: snapshot.kind,
             target: facts::target_name(snapshot),
@@ -104,53 +84,53 @@ impl<'a> Page<'a> {
             weight: options.weight.to_possible_value().map(|value| value.get_name().into()),
             frames,
             views,
-            holders: holders.is_some(),
-            groups,
-            texts,
+            facts: texts.facts(facts::context_facts(snapshot)),
+            census: snapshot.census.as_ref().map(|it| PageCensus::of(snapshot, it, &mut texts)),
+            texts: texts.into_list(),
         }
+    }
+}
+
+/// Each text once, with its index.
+#[derive(Default)]
+pub struct Texts(FxHashMap<String, Text>);
+
+impl Texts {
+    pub fn add(&mut self, text: String) -> Text {
+        let next = self.0.len();
+        *self.0.entry(text).or_insert(next)
+    }
+
+    pub fn facts(&mut self, facts: Vec<Fact>) -> Vec<(Text, Text, Tone)> {
+        let share = |fact: Fact| (self.add(fact.label.into()), self.add(fact.text), fact.tone);
+        facts.into_iter().map(share).collect()
+    }
+
+    fn into_list(self) -> Vec<String> {
+        let mut texts = vec![String::new(); self.0.len()];
+        self.0.into_iter().for_each(|(text, index)| texts[index] = text);
+        texts
     }
 }
 
 struct Builder<'a, 's> {
     snapshot: &'a Snapshot,
     stacks: &'s Stacks<'a>,
-    texts: FxHashMap<String, Text>,
+    texts: &'s mut Texts,
 }
 
 impl<'a> Builder<'a, '_> {
-    fn text(&mut self, text: String) -> Text {
-        let next = self.texts.len();
-        *self.texts.entry(text).or_insert(next)
-    }
-
-    fn facts(&mut self, facts: Vec<Fact>) -> Vec<(Text, Text, Tone)> {
-        let share = |fact: Fact| (self.text(fact.label.into()), self.text(fact.text), fact.tone);
-        facts.into_iter().map(share).collect()
-    }
-
     fn view(&mut self, kind: ViewKind, view: &'a View) -> PageView<'a> {
         let labels = self.stacks.labels(&Vec::from_iter(&view.sites));
         let sites = view.sites.iter().zip(labels);
         PageView {
             name: kind.name(),
             exact: view.exact,
-            facts: self.facts(facts::summary(self.snapshot, kind, view)),
+            facts: self.texts.facts(facts::summary(self.snapshot, kind, view)),
             timeline: view.timeline.as_ref(),
             sizes: view.sizes.as_ref(),
             ages: ages(view),
             sites: sites.map(|(site, label)| self.site(view, site, label)).collect(),
-        }
-    }
-
-    fn group(&mut self, census: &Census, group: &Group) -> PageGroup {
-        let judgement = &group.judgement;
-        let word = self.text(facts::verdict_word(judgement.verdict).into());
-        PageGroup {
-            name: self.text(crate::units::printable(&facts::group_name(group))),
-            verdict: judgement.pattern.map(|_| (word, facts::verdict_tone(judgement))),
-            rate: facts::telling_rate(judgement),
-            figures: (group.count, group.bytes, group.retained_bytes),
-            facts: self.facts(facts::group_facts(self.snapshot.kind, census, group)),
         }
     }
 
@@ -164,8 +144,8 @@ impl<'a> Builder<'a, '_> {
             id: site.id,
             stack,
             own,
-            label: label.into_iter().map(|part| self.text(part)).collect(),
-            facts: self.facts(facts::site_facts(self.snapshot.kind, view, site)),
+            label: label.into_iter().map(|part| self.texts.add(part)).collect(),
+            facts: self.texts.facts(facts::site_facts(self.snapshot.kind, view, site)),
             weights: Weight::value_variants().iter().map(|weight| weight.of(site)).collect(),
             rate: facts::telling_rate(&site.judgement),
             change: (Weight::Live.change(site), Weight::Count.change(site)),

@@ -1,13 +1,14 @@
-// The flame graph, callers above callees. Only the frames wide enough to see are ever built, so the
-// number of sites hardly matters.
+// The flame graph, callers above callees or holders above what they hold.
+// Only the frames wide enough to see are ever built, so the number of sites hardly matters.
 
 const FRAME_HEIGHT = 20;
 const NARROWEST_PIXELS = 2;
 
 class Flame {
+  // `subject` has a frame's `name`, whether a site `grows`, and the `details` of some sites for a tooltip.
   // `onZoom` is called when a click has changed `focus`.
-  constructor(element, onZoom) {
-    this.element = element;
+  constructor(element, subject, onZoom) {
+    Object.assign(this, { element, subject });
     this.nodes = new WeakMap();
     const nodeAt = (event) => this.nodes.get(event.target);
     element.addEventListener('click', (event) => {
@@ -38,7 +39,7 @@ class Flame {
       const groups = new Map();
       for (const site of node.sites) {
         if (site.stack.length <= node.depth) continue;
-        const name = frameName(site.stack.at(-1 - node.depth));
+        const name = this.subject.name(site.stack.at(-1 - node.depth));
         if (groups.has(name)) groups.get(name).push(site);
         else groups.set(name, [site]);
       }
@@ -51,12 +52,11 @@ class Flame {
   describe(node) {
     const { format, of, change } = this.weight;
     const own = sum(node.sites, of);
-    const growing = node.sites.filter(isGrowing);
     return [
       node.name,
-      `${format(own)} (${percent(own / (sum(this.root.sites, of) || 1))}), sites: ${count(node.sites.length)}`,
+      `${format(own)} (${percent(own / (sum(this.root.sites, of) || 1))})`,
       this.differential && `${signed(sum(node.sites, change), format)} since the old snapshot`,
-      growing.length > 0 && `growing at ${rate(sum(growing, (site) => site.rate ?? 0))}`,
+      ...this.subject.details(node.sites),
     ];
   }
 
@@ -73,7 +73,7 @@ class Flame {
   box(node, left, width, matching) {
     const frames = (site) => matching[site.stack.at(-node.depth)];
     const matches = matching && node.parent && node.sites.some(frames);
-    const growsHere = (site) => site.stack.length === node.depth && isGrowing(site) && !this.differential;
+    const growsHere = (site) => site.stack.length === node.depth && this.subject.grows(site) && !this.differential;
     const growing = sum(node.sites.filter(growsHere), this.width);
     const box = html('div', {
       class: [matches && 'match', node.depth < this.focus.depth && 'caller', growing && 'grows'].filter(Boolean).join(' '),

@@ -1,12 +1,13 @@
 //! One page that needs nothing else. The scripts draw it from embedded data, and only ever put the
 //! target's strings into text nodes.
 
+mod census;
 mod data;
 
 use anyhow::Result;
 
 use super::markup::escape;
-use super::{Options, holders, json, text};
+use super::{Options, json, text};
 use crate::model::Snapshot;
 
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
@@ -19,7 +20,7 @@ const SCRIPT: &str = concat!(
     include_str!("charts.js"),
     include_str!("flame.js"),
     include_str!("table.js"),
-    include_str!("groups.js"),
+    include_str!("census.js"),
     include_str!("page.js"),
 );
 
@@ -30,11 +31,9 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String> {
         snapshot,
         &Options { colour: false, columns: None, top: None, ..*options },
     )?);
-    let census = snapshot.census.as_ref().filter(|_| snapshot.is_census());
-    let holders = census.map(|census| holders::as_stacks(snapshot, census));
     // `<` occurs only inside JSON's strings, where this means the same and cannot end the element.
     let data =
-        String::from_utf8(json::inert(&data::Page::of(snapshot, holders.as_ref(), options))?)?;
+        String::from_utf8(json::inert(&data::Page::of(snapshot, options))?)?;
     let data = data.replace('<', "\\u003c");
     Ok(format!(
         r#"<!DOCTYPE html>

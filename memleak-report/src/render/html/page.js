@@ -3,9 +3,14 @@
 const WARM = ['#dc3d2e', '#ee8a1c', '#c2408f'];
 const COOL = ['#2f9e62', '#3b82d6', '#17a5ad', '#8569d4', '#8b949e', '#9aa52c'];
 
-const flame = new Flame($('flame'), update);
+const flame = new Flame($('flame'), { name: frameName, grows: isGrowing, details: siteDetails }, update);
 const table = new Table($('sites'), $('more'));
 let view;
+
+function siteDetails(sites) {
+  const growing = sites.filter(isGrowing);
+  return [`sites: ${count(sites.length)}`, growing.length > 0 && `growing at ${rate(sum(growing, (site) => site.rate ?? 0))}`];
+}
 
 function showVerdict() {
   const verdict = view.facts.find(([label]) => text(label) === 'Verdict');
@@ -17,7 +22,7 @@ function showVerdict() {
   const card = (site) =>
     html('button', { class: 'suspect', onclick: () => reveal(site) },
       html('span', { class: 'name' }, siteName(site)),
-      sparkline(view.timeline?.seconds, site),
+      siteSparkline(view, site),
       html('span', { class: 'name quiet' }, framePlace(site.stack[site.own])),
       html('span', { class: 'evidence' }, text(site.facts[0][1])));
   // Where the target grows and no site is shown to, the undecided ones are the suspects.
@@ -87,7 +92,7 @@ function reweigh() {
   const onlyGrowing = $('only-growing').checked && !$('growing-choice').hidden;
   flame.load(onlyGrowing ? view.sites.filter(isGrowing) : view.sites, measure($('weight').selectedIndex));
   $('flame-key').textContent =
-    `Click a frame to zoom. ${data.holders ? 'Each holder is under what it holds.' : flame.differential ? 'Red grew, blue shrank.' : 'A red line is under each growing site.'}`;
+    `Click a frame to zoom. ${flame.differential ? 'Red grew, blue shrank.' : 'A red line is under each growing site.'}`;
   update();
 }
 
@@ -113,6 +118,6 @@ $('unzoom').addEventListener('click', () => {
   update();
 });
 addEventListener('resize', () => flame.draw(table.matching));
-$('site-list').hidden = $('weight').hidden = data.holders;
-showGroups(10);
-showView(data.views[0] ?? { facts: [], ages: [], sites: [] });
+for (const id of ['controls', 'stacks', 'site-list']) $(id).hidden = data.views.length === 0;
+showView(data.views[0] ?? { facts: data.facts, ages: [], sites: [] });
+if (data.census) new Census(data.census).draw();

@@ -28,7 +28,7 @@ class Table {
       { title: weight.live ? 'Outstanding' : 'Allocated', cell: (site) => about + bytes(weight.bytes(site)), order: weight.bytes, class: 'number' },
       { title: 'Count', cell: (site) => about + count(weight.count(site)), order: weight.count, class: 'number' },
       { title: 'Change', cell: (site) => change(site) && signed(change(site), bytes), order: change, class: 'number' },
-      { title: 'Over time', cell: (site) => sparkline(view.timeline?.seconds, site) },
+      { title: 'Over time', cell: (site) => siteSparkline(view, site) },
       { title: 'Site', cell: siteName, class: 'name' },
     ];
     this.draw();
