@@ -1,4 +1,4 @@
-//! The kernel's books: a record per live block, and cumulative counters per site and size class.
+//! The kernel's accounting: a record per live block, and cumulative counters per site and size class.
 
 use crate::class::SizeClass;
 use crate::control::Weight;

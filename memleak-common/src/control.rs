@@ -115,7 +115,7 @@ plain! {
 impl Weight {
     pub const ONE: Self = Self(256);
 
-    /// The weight of a call of `size` bytes, should it be drawn.
+    /// The weight of a call of `size` bytes, should it be sampled.
     #[inline(always)]
     pub fn of(sampling: Sampling, size: u64) -> Self {
         let one = u64::from(Self::ONE.0);
@@ -174,13 +174,13 @@ mod tests {
         #[test]
         fn no_place_in_a_cycle_of_calls_is_favoured(mut state: u64, cycle in 1..9usize, n in 2..20u32) {
             const TURNS: u32 = 4000;
-            let (weight, mut drawn) = (Weight::of(Sampling::Calls(n), 1), [0.0; 8]);
+            let (weight, mut sampled) = (Weight::of(Sampling::Calls(n), 1), [0.0; 8]);
             for call in 0..TURNS as usize * cycle {
-                drawn[call % cycle] += f64::from(weight.samples(next_random(&mut state)));
+                sampled[call % cycle] += f64::from(weight.samples(next_random(&mut state)));
             }
             let expected = f64::from(TURNS) / f64::from(n);
-            for drawn in &drawn[..cycle] {
-                prop_assert!((drawn - expected).abs() < 5.0 * expected.sqrt(), "{drawn} of {expected}");
+            for sampled in &sampled[..cycle] {
+                prop_assert!((sampled - expected).abs() < 5.0 * expected.sqrt(), "{sampled} of {expected}");
             }
         }
 

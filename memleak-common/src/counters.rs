@@ -12,7 +12,7 @@ plain! {
         pub return_hits: u64,
         /// Those of the above that the kernel had to single-step.
         pub stepped_hits: u64,
-        /// Those that sampling passed over by the short way, which costs little more than the trap.
+        /// Those that sampling passed over on the fast path, which costs little more than the trap.
         pub fast_path_hits: u64,
         /// Stacks walked, in any view.
         pub walks: u64,
@@ -55,7 +55,7 @@ plain! {
     pub struct ClassCounters {
         /// Frees of blocks without a record from this epoch. When every call is recorded, these predate the attach.
         pub unknown_frees: u64,
-        /// Allocations that were seen but not recorded: not drawn, filtered by size, or dropped.
+        /// Allocations that were seen but not recorded: not sampled, filtered by size, or dropped.
         /// Their frees will be among the unknown ones.
         pub unrecorded: u64,
     }

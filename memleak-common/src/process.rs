@@ -17,8 +17,8 @@ plain! {
         pub asked_at: u64,
     }
 
-    /// The value of `IMAGES`, by generation. After a fork has copied it only the program writes it.
-    pub struct Image {
+    /// The value of `ADDRESS_SPACES`, by address space. After a fork has copied it only the program writes it.
+    pub struct AddressSpace {
         /// Names this generation's entries in `MAPPINGS`. A new list gets a new number.
         pub layout: u32,
         pub mappings: u32,

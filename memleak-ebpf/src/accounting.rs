@@ -1,4 +1,4 @@
-//! Entering blocks in the books, and taking them out.
+//! Recording blocks in their sites' counters, and retiring them.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::raw_tracepoint;
@@ -33,17 +33,17 @@ impl Fate {
 
 /// Adds (`sign` 1) or takes away (`sign` -1, wrapping) one block.
 #[inline(always)]
-fn post(amount: &mut Amount, size: u64, weight: Weight, sign: u64) {
+fn adjust(amount: &mut Amount, size: u64, weight: Weight, sign: u64) {
     add(&mut amount.bytes, weight.scale(size).wrapping_mul(sign));
     add(&mut amount.weight, u64::from(weight.0).wrapping_mul(sign));
     add(&mut amount.records, sign);
 }
 
-/// Posts to the counters that follow what is outstanding, and last of all to the stack's `users`.
+/// Adjusts the counters that follow what is outstanding, and last of all the stack's `users`.
 #[inline(always)]
-fn post_outstanding(counts: &mut SiteCounters, block: &Block, sign: u64, users: u64) {
+fn adjust_outstanding(counts: &mut SiteCounters, block: &Block, sign: u64, users: u64) {
     if block.inherited != 0 {
-        post(&mut counts.inherited, block.inherited, block.weight, sign);
+        adjust(&mut counts.inherited, block.inherited, block.weight, sign);
     }
     if block.weight != Weight::ONE {
         add(&mut counts.variance, block.weight.variance().wrapping_mul(sign));
@@ -61,10 +61,10 @@ fn post_outstanding(counts: &mut SiteCounters, block: &Block, sign: u64, users: 
     }
 }
 
-/// The block's tally, made if need be. If there is no room, the block moves to the lost site.
+/// The block's counters, made if need be. If there is no room, the block moves to the lost site.
 #[inline(always)]
 fn counters_for<'a>(block: &mut Block, view: View) -> Option<&'a mut SiteCounters> {
-    // SAFETY: a tally is plain integers. As a constant it is read from a map, not the small stack.
+    // SAFETY: they are plain integers. As a constant they are read from a map, not the small stack.
     static BLANK: SiteCounters = unsafe { core::mem::zeroed() };
     let key = SiteCountersKey::new(block.stack, block.class);
     entry(&SITE_COUNTERS, &key)
@@ -81,7 +81,7 @@ fn counters_for<'a>(block: &mut Block, view: View) -> Option<&'a mut SiteCounter
 
 /// Records a new block; false if there was no room for it.
 #[inline(always)]
-pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> bool {
+pub fn record(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> bool {
     let Some(counts) = counters_for(block, view) else { return false };
     if !records::insert(blocks, key, block) {
         // The table is full, or the address's last block was freed unseen.
@@ -89,7 +89,7 @@ pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> 
             if last.epoch == block.epoch {
                 count(|c| &mut c.missed_frees);
             }
-            settle(last, Fate::Gone);
+            retire(last, Fate::Gone);
             *last = *block;
         } else {
             count(|c| &mut c.dropped[view as usize].blocks);
@@ -97,12 +97,12 @@ pub fn enter(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) -> 
             return false;
         }
     }
-    post(&mut counts.allocated, block.size, block.weight, 1);
-    post_outstanding(counts, block, 1, 0);
+    adjust(&mut counts.allocated, block.size, block.weight, 1);
+    adjust_outstanding(counts, block, 1, 0);
     true
 }
 
-/// Moves a block's record to `into`. Its site goes on counting it until it is settled.
+/// Moves a block's record to `into`. Its site goes on counting it until it is retired.
 #[inline(always)]
 pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
     let Some(block) = entry(blocks, key) else { return false };
@@ -112,17 +112,17 @@ pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
 
 /// Takes a block out of its site's counters.
 #[inline(never)]
-pub fn settle(block: &Block, fate: Fate) {
+pub fn retire(block: &Block, fate: Fate) {
     let Some(counts) = entry(&SITE_COUNTERS, &SiteCountersKey::new(block.stack, block.class))
     else {
         return;
     };
     let amount = if fate == Fate::Freed { &mut counts.freed } else { &mut counts.gone };
-    post(amount, block.size, block.weight, 1);
-    post_outstanding(counts, block, u64::MAX, u64::MAX);
+    adjust(amount, block.size, block.weight, 1);
+    adjust_outstanding(counts, block, u64::MAX, u64::MAX);
 }
 
-/// Makes a block stand for `weight` of its kind. The change is posted against the frees, so that what
+/// Makes a block stand for `weight` of its kind. The change is counted against the frees, so that what
 /// was allocated never falls.
 #[inline(always)]
 pub fn reweigh(block: &mut Block, weight: Weight) {
@@ -133,10 +133,10 @@ pub fn reweigh(block: &mut Block, weight: Weight) {
     let before = *block;
     block.weight = weight;
     let after = Block { weight, ..before };
-    post(&mut counts.freed, before.size, before.weight, 1);
-    post_outstanding(counts, &before, u64::MAX, 0);
-    post(&mut counts.freed, after.size, after.weight, u64::MAX);
-    post_outstanding(counts, &after, 1, 0);
+    adjust(&mut counts.freed, before.size, before.weight, 1);
+    adjust_outstanding(counts, &before, u64::MAX, 0);
+    adjust(&mut counts.freed, after.size, after.weight, u64::MAX);
+    adjust_outstanding(counts, &after, 1, 0);
 }
 
 /// A new block of `class` is at `key`. If one without a record was freed there, it was of that class.
@@ -154,7 +154,7 @@ pub fn classify_unsized_free(key: &BlockKey, class: SizeClass) {
 fn release(context: RawTracePointContext) {
     let key = BlockKey::new(AddressSpaceId(context.arg(0)), context.arg(1));
     if let Some(block) = entry(&BLOCKS, &key) {
-        settle(block, Fate::Freed);
+        retire(block, Fate::Freed);
         records::remove(&BLOCKS, &key);
     }
 }

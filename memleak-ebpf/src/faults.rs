@@ -13,7 +13,7 @@ use memleak_common::stack::View;
 use crate::arch::Saved;
 use crate::counters::count;
 use crate::mappings;
-use crate::maps::{IMAGES, PAGES, config, entry, shared};
+use crate::maps::{ADDRESS_SPACES, PAGES, config, entry, shared};
 use crate::memory::{add, load};
 use crate::task::{Task, now, traced};
 use crate::thread::Thread;
@@ -48,9 +48,9 @@ fn on_fault(context: PerfEventContext) {
 fn record(address: u64) {
     let Some(process) = traced() else { return };
     let Some(thread) = Thread::current() else { return };
-    let image = entry(&IMAGES, &process.space_id);
-    thread.walk.aim(Saved::of_task().for_unwinding(), Start::AtFault, image.as_deref());
-    let stack = thread.walk.capture(process, View::Faults);
+    let space = entry(&ADDRESS_SPACES, &process.space_id);
+    thread.unwinder.start_at(Saved::of_task().for_unwinding(), Start::AtFault, space.as_deref());
+    let stack = thread.unwinder.capture(process, View::Faults);
 
     let key = PageKey {
         address: address & !(u64::from(config!(page_size)) - 1),

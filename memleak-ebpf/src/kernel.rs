@@ -20,7 +20,7 @@ use crate::counters::count_class;
 use crate::maps::{FRAMES, KERNEL_BLOCKS, UNSIZED_FREES, config, control, entry, local};
 use crate::memory::{field, opaque};
 use crate::records;
-use crate::sampling::{draw, random};
+use crate::sampling::{random, sample};
 use crate::sites::{self, Admission};
 use crate::stream;
 use crate::task::now;
@@ -116,7 +116,7 @@ fn allocated(
     let (key, class) =
         (BlockKey::new(AddressSpaceId::KERNEL, address), SizeClass::of_slab_request(size));
     accounting::classify_unsized_free(&key, class);
-    let weight = draw(control.sampling, size, random(control.sampling));
+    let weight = sample(control.sampling, size, random(control.sampling));
     if weight == Weight(0) {
         return count_class(class, |c| &mut c.unrecorded);
     }
@@ -124,7 +124,7 @@ fn allocated(
     let epoch = control.epoch;
     scratch.block =
         Block { size, born: now(), stack, inherited: 0, weight, epoch, class, _pad: [0; 3] };
-    if accounting::enter(&KERNEL_BLOCKS, &key, &mut scratch.block, View::Kernel) {
+    if accounting::record(&KERNEL_BLOCKS, &key, &mut scratch.block, View::Kernel) {
         stream::allocated(&key, &scratch.block);
     }
 }
@@ -138,7 +138,7 @@ fn freed(address: u64) {
     };
     let key = BlockKey::new(AddressSpaceId::KERNEL, address);
     if let Some(block) = entry(&KERNEL_BLOCKS, &key) {
-        accounting::settle(block, Fate::of(block, control.epoch));
+        accounting::retire(block, Fate::of(block, control.epoch));
         stream::freed(&key, block);
         records::remove(&KERNEL_BLOCKS, &key);
     } else {

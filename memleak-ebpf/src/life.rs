@@ -4,12 +4,12 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use memleak_common::event::Change;
-use memleak_common::process::{AddressSpaceId, Image, Process};
+use memleak_common::process::{AddressSpace, AddressSpaceId, Process};
 
 use crate::counters::count;
 use crate::events::announce;
 use crate::heap::discard_thread;
-use crate::maps::{IMAGES, PROCESSES, config, entry, shared};
+use crate::maps::{ADDRESS_SPACES, PROCESSES, config, entry, shared};
 use crate::memory::increment;
 use crate::task::{Task, current_pid};
 use crate::thread::host_tid;
@@ -44,8 +44,8 @@ fn follow(pid: u32, parent: &Process) -> Option<AddressSpaceId> {
         count(|c| &mut c.lost_processes);
         return None;
     }
-    if let Some(&mut image) = entry(&IMAGES, &parent.space_id) {
-        let _ = IMAGES.insert(space_id, Image { anchor: 0, ..image }, 0);
+    if let Some(&mut space) = entry(&ADDRESS_SPACES, &parent.space_id) {
+        let _ = ADDRESS_SPACES.insert(space_id, AddressSpace { anchor: 0, ..space }, 0);
     }
     Some(space_id)
 }
@@ -79,7 +79,7 @@ fn on_exit(context: RawTracePointContext) {
         if config!(verbose) != 0 {
             debug!(&context, "process {} exited", pid);
         }
-    } else if entry(&IMAGES, &space_id).is_some_and(|image| image.anchor == task.tid()) {
+    } else if entry(&ADDRESS_SPACES, &space_id).is_some_and(|space| space.anchor == task.tid()) {
         announce(Change::AnchorExited, pid, space_id, 0);
     }
 }

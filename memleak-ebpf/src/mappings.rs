@@ -10,7 +10,7 @@ use memleak_common::stack::{StackId, View};
 
 use crate::arch::{self, Saved};
 use crate::counters::count;
-use crate::maps::{IMAGES, MAPPING_CALLS, entry, shared};
+use crate::maps::{ADDRESS_SPACES, MAPPING_CALLS, entry, shared};
 use crate::memory::{increment, load, store};
 use crate::task::{now, traced};
 use crate::thread::Thread;
@@ -106,12 +106,14 @@ fn report(syscall: Syscall, result: i64) {
     let stack = if syscall == Syscall::Munmap {
         StackId(0)
     } else {
-        thread.walk.aim(
+        thread.unwinder.start_at(
             saved.for_unwinding(),
             Start::AfterCall,
-            entry(&IMAGES, &process.space_id).as_deref(),
+            entry(&ADDRESS_SPACES, &process.space_id).as_deref(),
         );
-        thread.walk.capture(process, if syscall == Syscall::Brk { View::Brk } else { View::Mmap })
+        thread
+            .unwinder
+            .capture(process, if syscall == Syscall::Brk { View::Brk } else { View::Mmap })
     };
 
     let Some(mut slot) = MAPPING_CALLS.reserve::<MappingCall>(0) else {

@@ -8,7 +8,7 @@ use memleak_common::class::SizeClass;
 use memleak_common::config::Config;
 use memleak_common::control::{Control, Shared};
 use memleak_common::counters::{ClassCounters, Counters};
-use memleak_common::process::{AddressSpaceId, Image, ListKey, Mapping, Process};
+use memleak_common::process::{AddressSpace, AddressSpaceId, ListKey, Mapping, Process};
 use memleak_common::stack::{Chunk, ChunkKey, Site, StackId};
 use memleak_common::unwind::RowPage;
 
@@ -42,7 +42,7 @@ pub static CLASSES: PerCpuArray<ClassCounters> = PerCpuArray::with_max_entries(S
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = sparse(16_384);
 #[map]
-pub static IMAGES: HashMap<AddressSpaceId, Image> = sparse(16_384);
+pub static ADDRESS_SPACES: HashMap<AddressSpaceId, AddressSpace> = sparse(16_384);
 #[map]
 pub static MAPPINGS: HashMap<ListKey, Mapping> = sparse(1 << 17);
 #[map]

@@ -25,7 +25,7 @@ fn bucket<'a>(address: u64) -> Option<&'a mut u64> {
 }
 
 #[inline(always)]
-fn post(key: &BlockKey, change: u64) {
+fn adjust(key: &BlockKey, change: u64) {
     if let Some(count) = bucket(key.address) {
         add(count, change);
     }
@@ -34,13 +34,13 @@ fn post(key: &BlockKey, change: u64) {
 /// False if the table is full, or already has a record for `key`.
 #[inline(always)]
 pub fn insert(blocks: &Blocks, key: &BlockKey, block: &Block) -> bool {
-    blocks.insert(key, block, BPF_NOEXIST.into()).map(|()| post(key, 1)).is_ok()
+    blocks.insert(key, block, BPF_NOEXIST.into()).map(|()| adjust(key, 1)).is_ok()
 }
 
 /// False if there was none.
 #[inline(always)]
 pub fn remove(blocks: &Blocks, key: &BlockKey) -> bool {
-    blocks.remove(key).map(|()| post(key, u64::MAX)).is_ok()
+    blocks.remove(key).map(|()| adjust(key, u64::MAX)).is_ok()
 }
 
 #[inline(always)]

@@ -15,7 +15,7 @@ use crate::memory::{load, opaque};
 #[map]
 static RANDOM: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// A uniform number to [`draw`] with. The kernel's own generator only gives the seed, which spares
+/// A uniform number to [`sample`] with. The kernel's own generator only gives the seed, which spares
 /// each request a helper.
 #[inline(always)]
 pub fn random(sampling: Sampling) -> u32 {
@@ -44,7 +44,7 @@ pub fn count_request(size: u64) {
 
 /// Counts a request, and gives the weight to record it with, or 0 to pass it over.
 #[inline(always)]
-pub fn draw(sampling: Sampling, size: u64, random: u32) -> Weight {
+pub fn sample(sampling: Sampling, size: u64, random: u32) -> Weight {
     count_request(size);
     let weight = Weight::of(sampling, size);
     let wanted = size >= config!(min_size) && size <= config!(max_size);

@@ -8,7 +8,7 @@ use aya_ebpf::maps::{Array, HashMap};
 use crate::counters::count;
 use crate::maps::{entry, sparse};
 use crate::pending::Pending;
-use crate::unwind::Walk;
+use crate::unwind::Unwinder;
 
 #[repr(C)]
 pub struct Thread {
@@ -17,7 +17,7 @@ pub struct Thread {
     pub last_freed: u64,
     /// When the current `munmap` or `mremap` began.
     pub syscall_entered: u64,
-    pub walk: Walk,
+    pub unwinder: Unwinder,
 }
 
 /// By the host's thread id.

@@ -44,7 +44,7 @@ fn thirty_threads_balance_one_site_exactly() {
     assert_eq!(sites.sum("allocated_count"), 2 * THREADS * rounds);
 }
 
-/// Most frees then go the short way, and none of a recorded block may.
+/// Most frees then take the fast path, and none of a recorded block may.
 #[test]
 fn thirty_threads_balance_under_sampling() {
     let rounds = if in_guest() { 200 } else { 3000 };

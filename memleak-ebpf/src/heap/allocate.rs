@@ -14,7 +14,7 @@ use crate::counters::count_class;
 use crate::maps::{BLOCKS, COUNTERS, config, entry, local};
 use crate::memory::{self, add, opaque};
 use crate::records;
-use crate::sampling::{draw, is_aimed_at};
+use crate::sampling::{is_aimed_at, sample};
 use crate::stream;
 use crate::task::now;
 use crate::thread::Thread;
@@ -28,7 +28,7 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
     let tail_jump = nested && call.caller_sp == hit.caller_sp;
     // After a tail jump from a function with a return probe, the true address is already noted.
     if config!(regions) != 0 && cookie.return_probe() && !(tail_jump && call.return_probed != 0) {
-        thread.walk.note_return(hit.caller_sp, hit.saved.return_address(hit.caller_sp));
+        thread.unwinder.note_return(hit.caller_sp, hit.saved.return_address(hit.caller_sp));
     }
     if nested {
         let takes_over = tail_jump && call.return_probed == 0 && cookie.return_probe();
@@ -44,10 +44,10 @@ pub fn begin(hit: &Hit, thread: &mut Thread) -> bool {
     thread.last_freed = 0;
     call.size = requested_size(hit);
     call.weight = if cookie.yields(Yields::String) {
-        // It is drawn at its end, when the size is known.
+        // It is sampled at its end, when the size is known.
         Weight::ONE
     } else if is_aimed_at(hit.control, request_class(cookie, call.size)) {
-        draw(hit.control.sampling, call.size, hit.random)
+        sample(hit.control.sampling, call.size, hit.random)
     } else {
         Weight(0)
     };
@@ -120,7 +120,7 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread) {
     };
     let address = new_address(call, result);
     if address != 0 && call.cookie.yields(Yields::String) {
-        string::draw_by_length(hit, call, address);
+        string::sample_by_length(hit, call, address);
     }
     let inherited = finish_resize(hit, call, address);
     if address == 0 || call.weight.0 == 0 {
@@ -132,8 +132,8 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread) {
     // The stack is walked from the caller, now that the return address is its own again.
     let pc = if returned { hit.saved.pc() } else { hit.saved.return_address(hit.caller_sp) };
     let registers = Registers { pc, sp: hit.caller_sp, lr: 0, ..hit.saved.for_unwinding() };
-    thread.walk.aim(registers, Start::AfterCall, Some(hit.image));
-    let stack = thread.walk.capture(hit.process, View::Heap);
+    thread.unwinder.start_at(registers, Start::AfterCall, Some(hit.space));
+    let stack = thread.unwinder.capture(hit.process, View::Heap);
 
     let call = &mut thread.call;
     let key = BlockKey::new(hit.process.space_id, address);
@@ -172,7 +172,7 @@ fn new_address(call: &Pending, result: u64) -> u64 {
     }
 }
 
-/// Closes the books on the block that the call resized, if it did. Returns how much of the new
+/// Retires the block that the call resized, if it did. Returns how much of the new
 /// block is memory that had no record.
 #[inline(never)]
 fn finish_resize(hit: &Hit, call: &Pending, address: u64) -> u64 {
@@ -188,7 +188,7 @@ fn finish_resize(hit: &Hit, call: &Pending, address: u64) -> u64 {
                 0
             }
             (0, _) => 0,
-            // Of unknown size. If it could have been drawn and was not, it was small; otherwise
+            // Of unknown size. If it could have been sampled and was not, it was small; otherwise
             // growth is only counted from here on.
             (_, 0) if call.weight != Weight::ONE => 0,
             (_, 0) => call.size,
@@ -212,7 +212,7 @@ fn record(cookie: CookieWord, key: &BlockKey, block: &mut Block) {
     if !cookie.chunk_header() {
         accounting::classify_unsized_free(key, class);
     }
-    if accounting::enter(&BLOCKS, key, block, View::Heap) {
+    if accounting::record(&BLOCKS, key, block, View::Heap) {
         stream::allocated(key, block);
     } else {
         count_class(class, |c| &mut c.unrecorded);

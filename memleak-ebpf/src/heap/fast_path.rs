@@ -1,7 +1,7 @@
-//! The short way for calls that sampling passes over.
+//! The fast path for calls that sampling passes over.
 //!
 //! They are nearly all calls, and are only counted. Where returns are mitigated each helper costs
-//! tens of nanoseconds, so this way reads arrays, which the kernel inlines, and seldom a hash map.
+//! tens of nanoseconds, so it reads arrays, which the kernel inlines, and seldom a hash map.
 
 use core::sync::atomic::AtomicU64;
 
@@ -22,15 +22,15 @@ use crate::records;
 use crate::sampling::{count_request, is_aimed_at};
 use crate::thread::Thread;
 
-const LANE_COUNT: u32 = 1024;
+const SLOT_COUNT: u32 = 1024;
 
-/// What the short way needs to know of a thread. It is that thread's until it exits or execs; another
-/// whose id falls on the same lane goes the long way meanwhile.
+/// What the fast path needs to know of a thread. It is that thread's until it exits or execs; another
+/// whose id falls on the same slot takes the slow path meanwhile.
 #[repr(C, align(64))]
-pub struct Lane {
+pub struct FastPathSlot {
     /// The host's thread id, or 0.
     owner: AtomicU64,
-    /// Stands in for [`Thread::last_freed`] while the lane is open.
+    /// Stands in for [`Thread::last_freed`] while the slot is open.
     last_freed: u64,
     /// The thread's, while it has no call pending and its process has all of its probes.
     open: AddressSpaceId,
@@ -39,45 +39,45 @@ pub struct Lane {
 const CLOSED: AddressSpaceId = AddressSpaceId::KERNEL;
 
 #[map]
-static LANES: Array<Lane> = Array::with_max_entries(LANE_COUNT, 0);
+static FAST_PATH_SLOTS: Array<FastPathSlot> = Array::with_max_entries(SLOT_COUNT, 0);
 
-impl Lane {
+impl FastPathSlot {
     #[inline(always)]
     fn at<'a>(host_tid: u32) -> Option<&'a mut Self> {
-        // SAFETY: an array's values live as long as the program, and are plain integers. A lane is
+        // SAFETY: an array's values live as long as the program, and are plain integers. A slot is
         // taken atomically, and from then on only its owner writes it.
-        LANES.get_ptr_mut(host_tid % LANE_COUNT).map(|lane| unsafe { &mut *lane })
+        FAST_PATH_SLOTS.get_ptr_mut(host_tid % SLOT_COUNT).map(|slot| unsafe { &mut *slot })
     }
 
     #[inline(always)]
     pub fn of<'a>(host_tid: u32) -> Option<&'a mut Self> {
-        Self::at(host_tid).filter(|lane| load(&lane.owner) == u64::from(host_tid))
+        Self::at(host_tid).filter(|slot| load(&slot.owner) == u64::from(host_tid))
     }
 
-    /// After a hit that went the long way, lets the thread's next ones go the short way.
+    /// After a hit that took the slow path, lets the thread's next ones take the fast path.
     #[inline(always)]
     pub fn open(host_tid: u32, space_id: AddressSpaceId, thread: &Thread) {
-        if let Some(lane) = Self::at(host_tid)
-            && (load(&lane.owner) == u64::from(host_tid)
-                || load(&lane.owner) == 0 && replace_if(&lane.owner, 0, host_tid.into()))
+        if let Some(slot) = Self::at(host_tid)
+            && (load(&slot.owner) == u64::from(host_tid)
+                || load(&slot.owner) == 0 && replace_if(&slot.owner, 0, host_tid.into()))
         {
-            (lane.open, lane.last_freed) = (space_id, thread.last_freed);
+            (slot.open, slot.last_freed) = (space_id, thread.last_freed);
         }
     }
 
-    /// Before a hit goes the long way, which may begin a call.
+    /// Before a hit takes the slow path, which may begin a call.
     #[inline(always)]
     pub fn close(host_tid: u32, thread: &mut Thread) {
-        if let Some(lane) = Self::of(host_tid).filter(|lane| lane.open != CLOSED) {
-            (lane.open, thread.last_freed) = (CLOSED, lane.last_freed);
+        if let Some(slot) = Self::of(host_tid).filter(|slot| slot.open != CLOSED) {
+            (slot.open, thread.last_freed) = (CLOSED, slot.last_freed);
         }
     }
 
     #[inline(always)]
     pub fn give_up(host_tid: u32) {
-        if let Some(lane) = Self::of(host_tid) {
-            lane.open = CLOSED;
-            replace_if(&lane.owner, host_tid.into(), 0);
+        if let Some(slot) = Self::of(host_tid) {
+            slot.open = CLOSED;
+            replace_if(&slot.owner, host_tid.into(), 0);
         }
     }
 

@@ -60,10 +60,10 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
     count_class(class, |c| &mut c.unknown_frees);
 }
 
-/// Closes the books on a block that is being freed or has been reallocated.
+/// Retires a block that is being freed or has been reallocated.
 #[inline(always)]
 pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
-    accounting::settle(block, Fate::of(block, hit.control.epoch));
+    accounting::retire(block, Fate::of(block, hit.control.epoch));
     stream::freed(key, block);
 }
 

@@ -19,12 +19,12 @@ use aya_ebpf::programs::ProbeContext;
 use memleak_common::control::{Control, Watch};
 use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
-use memleak_common::process::{Image, Process};
+use memleak_common::process::{AddressSpace, Process};
 
-use self::fast_path::Lane;
+use self::fast_path::FastPathSlot;
 use crate::arch::Saved;
 use crate::events::announce;
-use crate::maps::{COUNTERS, IMAGES, PROCESSES, config, control, entry, local};
+use crate::maps::{ADDRESS_SPACES, COUNTERS, PROCESSES, config, control, entry, local};
 use crate::memory::add;
 use crate::pending::Pending;
 use crate::sampling::random;
@@ -44,7 +44,7 @@ pub struct Trap {
     saved: Saved,
     cookie: CookieWord,
     control: Control,
-    /// The one number that decides whether the call is drawn, whichever way the hit goes.
+    /// The one number that decides whether the call is sampled, whichever way the hit goes.
     random: u32,
     /// It is a return probe's.
     returned: bool,
@@ -54,7 +54,7 @@ pub struct Trap {
 pub struct Hit<'a> {
     trap: Trap,
     process: &'a mut Process,
-    image: &'a Image,
+    space: &'a AddressSpace,
     /// The stack pointer that the probed function's caller will see when it returns.
     caller_sp: u64,
 }
@@ -110,7 +110,7 @@ fn handle(context: &ProbeContext, cookie: CookieWord, returned: bool) -> bool {
     let Some(control) = control() else { return false };
     let trap = Trap { saved, cookie, control, random: random(control.sampling), returned };
     let tid = host_tid();
-    if Lane::of(tid).is_some_and(|lane| lane.passes_over(&trap)) {
+    if FastPathSlot::of(tid).is_some_and(|slot| slot.passes_over(&trap)) {
         return false;
     }
     avoid_private_stack(context);
@@ -124,18 +124,19 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
     let Some(process) = entry(&PROCESSES, &pid) else { return false };
     if cookie.is(Role::Loader) {
         process.loads = process.loads.wrapping_add(1);
-        let read = entry(&IMAGES, &process.space_id).map_or(process.loads, |image| image.loads);
+        let read =
+            entry(&ADDRESS_SPACES, &process.space_id).map_or(process.loads, |space| space.loads);
         if process.loads.wrapping_sub(read) <= MAX_UNREAD_LOADS {
             announce(Change::Remapped, pid, process.space_id, 0);
         }
         return false;
     }
-    let Some(image) = entry(&IMAGES, &process.space_id) else { return false };
+    let Some(space) = entry(&ADDRESS_SPACES, &process.space_id) else { return false };
     let Some(thread) = Thread::of(tid) else { return false };
     let caller_sp = saved.sp() + if returned { 0 } else { cookie.to_caller_sp() };
-    let mut hit = Hit { trap, process, image, caller_sp };
+    let mut hit = Hit { trap, process, space, caller_sp };
 
-    Lane::close(tid, thread);
+    FastPathSlot::close(tid, thread);
     let mut wants_return = false;
     if hit.ends_call() {
         suspended::resume(&hit, &mut thread.call);
@@ -148,7 +149,7 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
         thread.call.abandon();
     }
     if !hit.control.records_all() && thread.call.caller_sp == 0 && hit.watch() == Watch::All {
-        Lane::open(tid, hit.process.space_id, thread);
+        FastPathSlot::open(tid, hit.process.space_id, thread);
     }
     wants_return
 }
@@ -157,7 +158,7 @@ fn handle_in_full(trap: Trap, tid: u32) -> bool {
 #[inline(always)]
 pub fn discard_thread(host_tid: u32) {
     if Thread::discard(host_tid) {
-        Lane::give_up(host_tid);
+        FastPathSlot::give_up(host_tid);
     }
 }
 
@@ -205,6 +206,6 @@ impl Hit<'_> {
     /// No call counts until all of the process's probes are in place.
     #[inline(always)]
     fn watch(&self) -> Watch {
-        if self.image.anchor == 0 { Watch::Off } else { self.control.watch }
+        if self.space.anchor == 0 { Watch::Off } else { self.control.watch }
     }
 }

@@ -10,7 +10,7 @@ use aya_ebpf::maps::Array;
 use super::free::request_class;
 use super::{Hit, Pending};
 use crate::counters::count_class;
-use crate::sampling::draw;
+use crate::sampling::sample;
 use crate::unwind::{CONTINUE, STOP};
 
 const PIECE: u32 = 32 << 10;
@@ -29,13 +29,13 @@ struct Measured<'a> {
 
 /// Gives `call` the size of the string at `address`, and the weight to record it with.
 #[inline(never)]
-pub fn draw_by_length(hit: &Hit, call: &mut Pending, address: u64) {
+pub fn sample_by_length(hit: &Hit, call: &mut Pending, address: u64) {
     call.size = 1;
     let mut string = Measured { address, size: &mut call.size };
     // SAFETY: the callback has the signature that `bpf_loop` expects, and its context outlives the
     // loop. Linux 6.1's verifier would follow the rest of the probe once for each turn of a plain one.
     unsafe { bpf_loop(MAX_PIECES, add_piece as *mut c_void, (&raw mut string).cast(), 0) };
-    call.weight = draw(hit.control.sampling, call.size, hit.random);
+    call.weight = sample(hit.control.sampling, call.size, hit.random);
     if call.weight.0 == 0 {
         count_class(request_class(call.cookie, call.size), |c| &mut c.unrecorded);
     }

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::bpf_loop;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use memleak_common::process::{Image, ListKey};
+use memleak_common::process::{AddressSpace, ListKey};
 use memleak_common::stack::Frame;
 use memleak_common::unwind::{Kind, PAGE_ROWS, Row, Rule};
 
@@ -40,7 +40,7 @@ fn seal(key: u64, frame: Frame, rule: u64) -> u64 {
 
 #[repr(C)]
 pub struct Locator {
-    image: Image,
+    space: AddressSpace,
     /// The loader has run since the mappings were read.
     stale: u64,
     /// Keeps the cache's entries of each layout apart.
@@ -56,8 +56,8 @@ pub struct Locator {
 
 impl Locator {
     #[inline(always)]
-    pub fn use_image(&mut self, image: Option<&Image>) {
-        self.image = image.copied().unwrap_or(Image {
+    pub fn use_address_space(&mut self, space: Option<&AddressSpace>) {
+        self.space = space.copied().unwrap_or(AddressSpace {
             layout: 0,
             mappings: 0,
             unloaded: 0,
@@ -68,8 +68,8 @@ impl Locator {
 
     #[inline(always)]
     pub fn note_loads(&mut self, loads: u32) {
-        self.stale = u64::from(loads ^ self.image.loads);
-        self.salt = (u64::from(self.image.layout) << 32 | u64::from(loads)).wrapping_mul(MIXER);
+        self.stale = u64::from(loads ^ self.space.loads);
+        self.salt = (u64::from(self.space.layout) << 32 | u64::from(loads)).wrapping_mul(MIXER);
     }
 
     #[inline(always)]
@@ -105,11 +105,11 @@ impl Locator {
     /// Sets `frame` and `rule`, if `address` is in known code.
     #[inline(never)]
     fn look_up(&mut self, address: u64) -> bool {
-        self.search(self.image.layout, self.image.mappings, address, halve_mappings);
+        self.search(self.space.layout, self.space.mappings, address, halve_mappings);
         // Since the mappings were read, another library may have been loaded in this one's place.
         if !self.holds(self.low, self.stale != 0) {
             self.low = NOWHERE;
-            self.repeat(self.image.unloaded, try_unloaded);
+            self.repeat(self.space.unloaded, try_unloaded);
         }
         let Some(mapping) = entry(&MAPPINGS, &ListKey { list: self.list, index: self.low }) else {
             return false;
@@ -176,7 +176,7 @@ extern "C" fn halve_mappings(_: u64, locator: &mut &mut Locator) -> u64 {
 }
 
 extern "C" fn try_unloaded(turn: u64, locator: &mut &mut Locator) -> u64 {
-    let index = locator.image.mappings.wrapping_add(turn as u32);
+    let index = locator.space.mappings.wrapping_add(turn as u32);
     if !locator.holds(index, true) {
         return CONTINUE;
     }

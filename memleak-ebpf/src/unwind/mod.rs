@@ -11,7 +11,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::bpf_loop;
 use memleak_common::event::Change;
-use memleak_common::process::{Image, Process};
+use memleak_common::process::{AddressSpace, Process};
 use memleak_common::stack::{
     CHUNK_FRAMES, Chunk, ChunkKey, Frame, ModuleId, StackHash, StackId, View,
 };
@@ -52,7 +52,7 @@ struct ReplacedReturn {
 }
 
 #[repr(C)]
-pub struct Walk {
+pub struct Unwinder {
     first: Registers,
     first_step: u32,
     /// The [`Step`] that led to `registers`; at the end, the one that stopped the walk.
@@ -71,11 +71,11 @@ pub struct Walk {
     chunk: Chunk,
 }
 
-impl Walk {
+impl Unwinder {
     #[inline(always)]
-    pub fn aim(&mut self, registers: Registers, start: Start, image: Option<&Image>) {
+    pub fn start_at(&mut self, registers: Registers, start: Start, space: Option<&AddressSpace>) {
         (self.first, self.first_step) = (registers, start as u32);
-        self.locator.use_image(image);
+        self.locator.use_address_space(space);
     }
 
     /// Walks the stack from where it was aimed, and returns its entry in the stack table.
@@ -186,7 +186,7 @@ impl Walk {
     }
 }
 
-extern "C" fn turn(_: u64, context: &mut &mut Walk) -> u64 {
+extern "C" fn turn(_: u64, context: &mut &mut Unwinder) -> u64 {
     context.turn()
 }
 

@@ -153,7 +153,7 @@ pub fn levels(
     classes: &[ClassCounters],
 ) -> Vec<(SiteKey, Level)> {
     let site_of = |key: &SiteCountersKey| SiteKey { stack: key.stack, backing: None };
-    let mut books: Vec<Class> = classes
+    let mut totals: Vec<Class> = classes
         .iter()
         .map(|class| Class {
             older_freed: class.unknown_frees.saturating_sub(class.unrecorded) as f64,
@@ -161,19 +161,19 @@ pub fn levels(
         })
         .collect();
     for (key, counts) in site_counters {
-        if let Some(class) = books.get_mut(usize::from(key.class.0)) {
+        if let Some(class) = totals.get_mut(usize::from(key.class.0)) {
             class.add(site_of(key), counts);
         }
     }
     let mut below = vec![Frees::default()];
-    for class in &books {
+    for class in &totals {
         below.push(below[below.len() - 1].plus(class));
     }
 
     let mut sums: FxHashMap<SiteKey, Sum> = FxHashMap::default();
     for (key, counts) in site_counters {
         let (site, number) = (site_of(key), usize::from(key.class.0));
-        let class = books.get(number).copied().unwrap_or_default();
+        let class = totals.get(number).copied().unwrap_or_default();
         sums.entry(site).or_default().add(site, number, &class, counts);
     }
     sums.into_iter().map(|(site, sum)| (site, sum.finish(&below))).collect()

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use memleak_common::cookie::Role;
-use memleak_common::process::{AddressSpaceId, Image, Mapping};
+use memleak_common::process::{AddressSpace, AddressSpaceId, Mapping};
 use memleak_common::stack::ModuleId;
 use memleak_process::clock::monotonic_now;
 use memleak_process::procfs::code::{self, Code, CodeKind};
@@ -150,18 +150,18 @@ impl AddressSpaces {
         let layout = self.layouts.publish(mappings, described.layout.as_deref())?;
         described.update(layout.clone(), loads);
         let anchor = described.anchor.map_or(0, NonZeroU32::get);
-        let image = Image {
+        let space = AddressSpace {
             layout: layout.id,
             mappings: layout.mappings.len() as u32,
             unloaded: layout.unloaded.len() as u32,
             loads,
             anchor,
         };
-        self.maps.images.insert(&space_id, &image)?;
+        self.maps.address_spaces.insert(&space_id, &space)?;
         described.files = files;
         let probed = described.files.iter().filter(|file| !file.discovery.probes.is_empty());
         lock(&self.probes).set(space_id, pid, tid, probed.cloned().collect())?;
-        self.maps.images.insert(&space_id, &Image { anchor: tid.get(), ..image })?;
+        self.maps.address_spaces.insert(&space_id, &AddressSpace { anchor: tid.get(), ..space })?;
         described.anchor = Some(tid);
         self.allocators.extend(described.files.iter().flat_map(|file| &file.discovery.allocators));
         Ok(())
@@ -181,7 +181,7 @@ impl AddressSpaces {
 
     pub fn retire(&mut self, space_id: AddressSpaceId) {
         lock(&self.probes).remove(space_id);
-        let _ = self.maps.images.remove(&space_id);
+        let _ = self.maps.address_spaces.remove(&space_id);
     }
 }
 

@@ -12,7 +12,7 @@ use memleak_common::class::SizeClass;
 use memleak_common::config::Config;
 use memleak_common::control::Weight;
 use memleak_common::counters::{ClassCounters, Counters};
-use memleak_common::process::{AddressSpaceId, Image, ListKey, Mapping, Process};
+use memleak_common::process::{AddressSpace, AddressSpaceId, ListKey, Mapping, Process};
 use memleak_common::stack::{CHUNK_FRAMES, Chunk, ChunkKey, Site, StackId, View};
 use memleak_common::unwind::RowPage;
 use zerocopy::{FromZeros, IntoBytes};
@@ -29,7 +29,7 @@ pub const CLASSES_PER_STACK: u32 = 4;
 pub struct BpfMaps {
     pub shared: SharedPage,
     pub processes: Table<u32, Process>,
-    pub images: Table<AddressSpaceId, Image>,
+    pub address_spaces: Table<AddressSpaceId, AddressSpace>,
     pub mappings: Table<ListKey, Mapping>,
     pub rows: Table<ListKey, RowPage>,
     pub sites: Table<StackId, Site>,
@@ -72,7 +72,7 @@ impl BpfMaps {
         let maps = Self {
             shared: SharedPage::new(map("SHARED")?)?,
             processes: Table::new(map("PROCESSES")?)?,
-            images: Table::new(map("IMAGES")?)?,
+            address_spaces: Table::new(map("ADDRESS_SPACES")?)?,
             mappings: Table::new(map("MAPPINGS")?)?,
             rows: Table::new(map("ROWS")?)?,
             sites: Table::new(map("SITES")?)?,

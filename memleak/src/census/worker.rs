@@ -30,7 +30,10 @@ const LARGE_BYTES: u64 = 256 << 20;
 const MIN_AGE: Duration = Duration::from_secs(1);
 
 /// A running process, and a number that changes when it calls exec.
-pub type AddressSpace = (u32, u32);
+pub type ProcessKey = (u32, u32);
+
+/// The address and size of a few blocks of each group.
+type Samples = FxHashMap<SiteHash, Vec<(u64, u64)>>;
 
 /// Dropping it ends the thread, in the middle of a count if need be.
 pub struct CensusWorker {
@@ -43,7 +46,7 @@ pub struct CensusWorker {
 struct Counts {
     history: CensusHistory,
     latest: Option<Census>,
-    samples: Vec<(u32, FxHashMap<SiteHash, Vec<(u64, u64)>>)>,
+    samples: Vec<(u32, Samples)>,
     diagnostics: Vec<CensusDiagnostic>,
 }
 
@@ -60,7 +63,7 @@ impl CensusWorker {
     /// `began` is the start of the window.
     pub fn start(
         began: Instant,
-        running: impl Fn() -> Vec<AddressSpace> + Send + 'static,
+        running: impl Fn() -> Vec<ProcessKey> + Send + 'static,
     ) -> Result<Self> {
         let (shared, (stop, stopped)) = (Arc::<Mutex<Counts>>::default(), mpsc::channel());
         let mut rounds = Rounds {
@@ -123,12 +126,12 @@ struct Rounds {
     began: Instant,
     stopped: mpsc::Receiver<()>,
     shared: Arc<Mutex<Counts>>,
-    processes: BTreeMap<AddressSpace, Watched>,
+    processes: BTreeMap<ProcessKey, Watched>,
     next_search: Instant,
 }
 
 impl Rounds {
-    fn run(&mut self, running: impl Fn() -> Vec<AddressSpace>) {
+    fn run(&mut self, running: impl Fn() -> Vec<ProcessKey>) {
         let mut count_cpu = None;
         loop {
             let running = running();

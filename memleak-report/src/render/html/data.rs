@@ -7,9 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::census::PageCensus;
-use crate::model::{
-    Age, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind,
-};
+use crate::model::{Age, Kind, Site, SiteHash, Sizes, Snapshot, Timeline, View, ViewKind};
 use crate::render::facts::{self, Fact, Tone};
 use crate::render::stack::{NO_STACK, Stacks, TRUNCATED};
 use crate::render::{Options, Weight};

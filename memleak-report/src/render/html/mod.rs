@@ -32,8 +32,7 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String> {
         &Options { colour: false, columns: None, top: None, ..*options },
     )?);
     // `<` occurs only inside JSON's strings, where this means the same and cannot end the element.
-    let data =
-        String::from_utf8(json::inert(&data::Page::of(snapshot, options))?)?;
+    let data = String::from_utf8(json::inert(&data::Page::of(snapshot, options))?)?;
     let data = data.replace('<', "\\u003c");
     Ok(format!(
         r#"<!DOCTYPE html>
