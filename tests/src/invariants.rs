@@ -14,7 +14,7 @@ pub(crate) fn check_line(line: &str) {
     }
     let words = line.split_whitespace().collect::<Vec<_>>().join(" ");
     let is_growing = words.starts_with("growing ") || words.starts_with("Verdict growing");
-    let absurd = [" 0 B/", "(95%: -"].iter().any(|text| words.contains(text));
+    let absurd = [" 0 B/", "/s (-"].iter().any(|text| words.contains(text));
     assert!(!(is_growing && absurd), "growing, at no rate: {line}");
 }
 

@@ -61,7 +61,7 @@ pub struct Judgement {
     pub net_bytes_high: Option<i64>,
     pub verdict: Verdict,
     pub pattern: Option<Pattern>,
-    /// The rate of net growth, and its 95% interval.
+    /// The rate of net growth, and the range that the fit allows.
     pub bytes_per_second: Option<f64>,
     pub bytes_per_second_low: Option<f64>,
     pub bytes_per_second_high: Option<f64>,

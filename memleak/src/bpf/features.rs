@@ -1,31 +1,64 @@
 //! What this kernel offers and what it allows us, found by trying.
 
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{fmt, io};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use aya_obj::obj::copy_instructions;
+use memleak_process::procfs::maps;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::sys::{self, LinkKind, Placement, Purpose};
+
+const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
 
 /// The running kernel's major, minor and patch numbers.
 pub fn kernel_version() -> [u32; 3] {
     parse_version(&rustix::system::uname().release().to_string_lossy())
 }
 
-fn parse_version(release: &str) -> [u32; 3] {
+pub(super) fn parse_version(release: &str) -> [u32; 3] {
     let mut numbers =
         release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     std::array::from_fn(|_| numbers.next().unwrap_or(0))
 }
 
-pub fn check_kernel() -> Result<()> {
-    let [major, minor, _] = kernel_version();
-    if [major, minor] < [6, 1] {
-        bail!("Linux {major}.{minor} is too old: memleak needs 6.1 or later");
+/// The kernel, or what it allows memleak, rules out probes. No flag is to blame.
+#[derive(Debug)]
+pub struct NoProbes(pub String);
+
+impl fmt::Display for NoProbes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
-    Ok(())
+}
+
+impl std::error::Error for NoProbes {}
+
+/// Tries whether probes may use maps that allocate as they fill. Older kernels answer a tracing
+/// program that does so with a warning, but refuse a perf event's program quietly.
+pub fn check_kernel() -> Result<(), NoProbes> {
+    check_privileges()?;
+    let tried = sys::create_sparse_map().and_then(|map| {
+        let [a, b, c, d] = map.as_raw_fd().to_le_bytes();
+        let load_map = [0x18, 0x11, 0, 0, a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0];
+        let program = copy_instructions(&[load_map, RETURN_ZERO].concat());
+        sys::load_program(Purpose::PerfEvent, &program.map_err(io::Error::other)?, None, &mut [])
+    });
+    let Err(error) = tried else { return Ok(()) };
+    Err(NoProbes(match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "the kernel does not let this process use eBPF; run it as the host's root, outside any \
+             user namespace or seccomp profile that blocks bpf()"
+                .into()
+        }
+        Some(libc::ENOSYS) => "this kernel has no eBPF (CONFIG_BPF_SYSCALL)".into(),
+        Some(libc::EINVAL) => {
+            "this kernel's eBPF is too old for the probes, which need that of Linux 6.1".into()
+        }
+        _ => format!("the kernel refused a trial eBPF program ({error})"),
+    }))
 }
 
 pub fn held_capabilities() -> CapabilitySet {
@@ -39,12 +72,14 @@ fn missing_capabilities() -> Vec<&'static str> {
     needs.into_iter().filter(|&(_, needed)| lacks(needed)).map(|(name, _)| name).collect()
 }
 
-pub fn check_privileges() -> Result<()> {
+pub fn check_privileges() -> Result<(), NoProbes> {
     match missing_capabilities().as_slice() {
         [] => Ok(()),
-        missing => {
-            bail!("tracing needs root (it lacks {}); run: {}", missing.join(" and "), with_sudo())
-        }
+        missing => Err(NoProbes(format!(
+            "tracing needs root (it lacks {}); run: {}",
+            missing.join(" and "),
+            with_sudo()
+        ))),
     }
 }
 
@@ -58,8 +93,7 @@ pub fn with_sudo() -> String {
 }
 
 /// A uprobe program that does nothing.
-pub fn idle_program(kind: LinkKind) -> Result<OwnedFd> {
-    const RETURN_ZERO: [u8; 16] = [0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
+fn idle_program(kind: LinkKind) -> Result<OwnedFd> {
     Ok(sys::load_program(Purpose::Uprobe(kind), &copy_instructions(&RETURN_ZERO)?, None, &mut [])?)
 }
 
@@ -84,82 +118,21 @@ pub fn best_link() -> Option<LinkKind> {
     [LinkKind::Session, LinkKind::Multi, LinkKind::Perf].into_iter().find(|&kind| supports(kind))
 }
 
-/// A way in which a kernel's return probes kill a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hazard {
-    pub harm: &'static str,
-    pub fixed_in: &'static str,
-}
-
-/// The probe makes a system call on the process's behalf, which its filter does not let through.
-const SECCOMP: Hazard = Hazard {
-    harm: "kill a process under seccomp (CVE-2025-21834)",
-    fixed_in: "Linux 6.12.14 and 6.13.3",
-};
-/// The probe replaces the return address on the stack, but not its copy on the shadow stack.
-const SHADOW_STACK: Hazard = Hazard {
-    harm: "kill a process that has shadow stacks on",
-    fixed_in: "Linux 6.6.44 and 6.10.3",
-};
-
-/// This is judged for the machine, not for a process. A process can install a filter or turn on
-/// shadow stacks at any time, as after an exec, and those that map a file share its probes.
-pub fn return_probe_hazard() -> Option<Hazard> {
-    let cpuinfo = || std::fs::read_to_string("/proc/cpuinfo").ok();
-    hazard(kernel_version(), cpuinfo).filter(|_| crate::machine::HAS_RETURN_PROBE_BUGS)
-}
-
-pub fn return_probes_are_unsafe() -> bool {
-    return_probe_hazard().is_some()
-}
-
-fn hazard(version: [u32; 3], cpuinfo: impl FnOnce() -> Option<String>) -> Option<Hazard> {
-    // The kernel lists this flag only if both it and the processor offer them to programs.
-    let has_shadow_stacks = |text: String| text.split_whitespace().any(|it| it == "user_shstk");
-    match version {
-        [6, 11, _] | [6, 12, 0..=13] | [6, 13, 0..=2] => Some(SECCOMP),
-        [6, 6, 0..=43] | [6, 7..=9, _] | [6, 10, 0..=2] => {
-            cpuinfo().is_none_or(has_shadow_stacks).then_some(SHADOW_STACK)
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const WITH: &str = "flags\t\t: fpu avx_vnni user_shstk avx512_bf16\n";
-    const WITHOUT: &str = "flags\t\t: fpu shstk ibt\n";
-
-    fn on(release: &str, cpuinfo: &str) -> Option<Hazard> {
-        hazard(parse_version(release), || Some(cpuinfo.into()))
-    }
-
-    #[test]
-    fn the_seccomp_bug_is_known_by_release() {
-        for release in ["6.11.0-29-generic", "6.12.13+bpo-amd64", "6.13.2", "6.13-rc1"] {
-            assert_eq!(on(release, WITHOUT), Some(SECCOMP), "{release}");
-        }
-        for release in
-            ["6.1.0-37-cloud-amd64", "6.10.14", "6.12.14", "6.12.43+deb13", "6.13.3", "7.3.0"]
-        {
-            assert_eq!(on(release, WITH), None, "{release}");
-        }
-    }
-
-    #[test]
-    fn the_shadow_stack_bug_is_known_by_release_and_processor() {
-        for release in ["6.6.0", "6.6.43", "6.7.12", "6.8.0-60-generic", "6.9.12", "6.10.2"] {
-            assert_eq!(
-                [on(release, WITH), on(release, WITHOUT)],
-                [Some(SHADOW_STACK), None],
-                "{release}"
-            );
-            assert_eq!(hazard(parse_version(release), || None), Some(SHADOW_STACK), "{release}");
-        }
-        for release in ["6.5.13", "6.6.44", "6.10.3"] {
-            assert_eq!(on(release, WITH), None, "{release}");
-        }
-    }
+/// Puts an idle probe on one of memleak's own functions, in itself or in a fork of it.
+pub fn probe_own_function(
+    pid: NonZeroU32,
+    function: extern "C" fn(),
+    on_return: bool,
+) -> Result<OwnedFd> {
+    let kind = if supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
+    let (program, address) = (idle_program(kind)?, function as usize as u64);
+    let maps = maps::of_process(std::process::id()).unwrap_or_default();
+    let map = maps.iter().find(|map| map.range.contains(&address));
+    let map = map.context("memleak's own code is not mapped")?;
+    let at = Placement { path: c"/proc/self/exe", pid, on_return };
+    let point = (address - map.range.start + map.offset, 0);
+    Ok(match kind {
+        LinkKind::Perf => sys::link_one(program.as_fd(), at, point)?,
+        _ => sys::link_many(program.as_fd(), kind, at, &[point])?,
+    })
 }

@@ -3,12 +3,13 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 use memleak_process::procfs::usage::field;
 
+use super::features::NoProbes;
 use crate::machine::HAS_FAULT_TRACEPOINTS;
 
 /// Programs and their tracepoints, in the order of attaching: releases before acquisitions.
@@ -107,8 +108,8 @@ pub fn rejected(name: &str, error: &std::io::Error, log: &str) -> anyhow::Error 
     log::debug!("the verifier's log of {name}:\n{log}");
     let statistics = ["processed ", "verification time", "stack depth"];
     let reason = log.lines().rfind(|line| !statistics.iter().any(|start| line.starts_with(start)));
-    anyhow!(
+    NoProbes(format!(
         "this kernel refused the eBPF program {name} ({}); `memleak doctor` shows what it supports, and -v the details",
         reason.map_or_else(|| error.to_string(), str::to_owned)
-    )
+    )).into()
 }

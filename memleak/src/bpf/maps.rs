@@ -17,6 +17,7 @@ use memleak_common::stack::{CHUNK_FRAMES, Chunk, ChunkKey, Site, StackId, View};
 use memleak_common::unwind::RowPage;
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::features::NoProbes;
 use super::shared::SharedPage;
 use super::table::{Sums, Table};
 use super::{Settings, btf, features, hooks, sys};
@@ -51,7 +52,6 @@ impl BpfMaps {
     /// Makes the maps. The [`Ebpf`] keeps the programs, and the ring buffers.
     pub fn load(settings: &Settings) -> Result<(Self, Ebpf)> {
         features::check_kernel()?;
-        features::check_privileges()?;
         let config = config(settings)?;
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("CONFIG", config.as_bytes(), true);
@@ -139,7 +139,7 @@ fn config(settings: &Settings) -> Result<Config> {
         verbose: settings.verbose.into(),
         empty_probes: settings.empty_probes.into(),
         _pad: [0; 7],
-        offsets: btf::kernel_offsets()?,
+        offsets: btf::kernel_offsets().map_err(|error| NoProbes(format!("{error:#}")))?,
     })
 }
 
@@ -183,16 +183,11 @@ fn data(map: &Map) -> Option<&MapData> {
 fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
     match cause {
-        Some(libc::EPERM | libc::EACCES) => anyhow!(
-            "the kernel does not let this process use eBPF; run it as the host's root, outside any \
-             user namespace or seccomp profile that blocks bpf()"
-        ),
         Some(libc::ENOMEM | libc::E2BIG) => {
             anyhow!(
                 "the kernel has no memory for tables this large; lower --max-blocks or --max-stacks"
             )
         }
-        Some(libc::ENOSYS) => anyhow!("this kernel has no eBPF; memleak needs CONFIG_BPF_SYSCALL"),
-        _ => error.context("cannot load the kernel side"),
+        _ => NoProbes(format!("cannot load the kernel side: {error:#}")).into(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod btf;
 pub mod features;
+pub mod hazards;
 pub mod hooks;
 mod maps;
 mod preemption;

@@ -8,8 +8,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use aya_obj::Function;
 use aya_obj::generated::bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_FENTRY, BPF_TRACE_FEXIT};
 use aya_obj::generated::bpf_cmd::*;
-use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_TRACING};
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_insn, perf_event_attr};
+use aya_obj::generated::bpf_prog_type::{
+    BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_PERF_EVENT, BPF_PROG_TYPE_TRACING,
+};
+use aya_obj::generated::{
+    BPF_F_NO_PREALLOC, bpf_attr, bpf_cmd, bpf_insn, bpf_map_type, perf_event_attr,
+};
 
 use super::btf::FunctionId;
 
@@ -40,6 +44,7 @@ pub enum Purpose {
     Uprobe(LinkKind),
     FunctionEntry(FunctionId),
     FunctionExit(FunctionId),
+    PerfEvent,
 }
 
 fn blank() -> bpf_attr {
@@ -177,6 +182,17 @@ impl RawMap {
     }
 }
 
+/// The smallest hash map whose entries are allocated as they are added.
+pub fn create_sparse_map() -> io::Result<OwnedFd> {
+    let mut attr = blank();
+    // SAFETY: every member of the union is plain integers.
+    let map = unsafe { &mut attr.__bindgen_anon_1 };
+    (map.map_type, map.map_flags) = (bpf_map_type::BPF_MAP_TYPE_HASH as u32, BPF_F_NO_PREALLOC);
+    (map.key_size, map.value_size, map.max_entries) = (4, 4, 1);
+    // SAFETY: the request holds no address.
+    unsafe { bpf_fd(BPF_MAP_CREATE, &mut attr) }
+}
+
 pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     let mut attr = blank();
     attr.__bindgen_anon_7.btf = btf.as_ptr() as u64;
@@ -204,6 +220,7 @@ pub fn load_program(
         Purpose::FunctionExit(id) => {
             (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id.0, "memleak_exit")
         }
+        Purpose::PerfEvent => (BPF_PROG_TYPE_PERF_EVENT, 0, 0, "memleak_trial"),
     };
     (load.prog_type, load.expected_attach_type, load.attach_btf_id) =
         (kind as u32, attach_type, function);

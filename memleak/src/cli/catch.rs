@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trace::TargetArgs;
 use super::{Outcome, was_read};
-use crate::session::{Session, Wake};
+use crate::session::{Session, Trace, Wake};
 
 /// How long a call may wait to be printed.
 const DELAY: Duration = Duration::from_millis(20);
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     plan.settings.probe_options.return_probes = !args.stop;
     let session = Session::start(plan)?;
     if args.stop && args.site.is_none() {
-        session.stop_at(STOP_AT_ANY);
+        trace(&session).stop_at(STOP_AT_ANY);
     }
     say(&format!("{} Waiting for a match; Ctrl-C ends it.", session.attached_line()));
 
@@ -81,11 +81,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut outcome = catcher.wait();
     if args.stop && catcher.caught == 0 {
         // However the wait ended, a process that was stopped at that moment must be reported.
-        catcher.session.stop_at(0);
+        trace(&catcher.session).stop_at(0);
         std::thread::sleep(DELAY);
         while catcher.take_calls(&mut outcome) {}
     }
-    let lost = catcher.session.lost_calls()?;
+    let lost = trace(&catcher.session).lost_calls()?;
     if lost > 0 && catcher.caught < catcher.wanted() {
         say(&format!(
             "{} calls came too fast to be looked at; a narrower --size helps.",
@@ -131,7 +131,7 @@ impl Catcher<'_> {
 
     /// Prints the matches among the next calls, and returns whether there were any calls.
     fn take_calls(&mut self, outcome: &mut Result<()>) -> bool {
-        let mut calls = self.session.take_calls();
+        let mut calls = trace(&self.session).take_calls();
         let any = !calls.is_empty();
         calls.retain(|call| call.kind != CallKind::Freed);
         if outcome.is_ok() {
@@ -163,19 +163,19 @@ impl Catcher<'_> {
             return Ok(());
         }
         let armed = self.matches.values().any(|&matches| matches);
-        let (named, _) = self.session.name(&new)?;
+        let (named, _) = trace(&self.session).name(&new)?;
         self.matches
             .extend(new.iter().zip(&named.stacks).map(|(&stack, named)| (stack, named.id == site)));
         if let Some(stack) =
             new.iter().find(|stack| self.matches[stack]).filter(|_| self.args.stop && !armed)
         {
-            self.session.stop_at(stack.0);
+            trace(&self.session).stop_at(stack.0);
         }
         Ok(())
     }
 
     fn print(&mut self, call: &Call) -> Result<()> {
-        let (mut named, truncated) = self.session.name(&[call.stack])?;
+        let (mut named, truncated) = trace(&self.session).name(&[call.stack])?;
         let stack = named.stacks.remove(0);
         let site =
             Site { id: stack.id, stack: stack.frames, truncated: truncated[0], ..Site::default() };
@@ -222,6 +222,10 @@ fn stop_notice(&Call { pid, tid, .. }: &Call) -> String {
          To look:    gdb -p {tid} -ex bt\n  \
          To resume:  kill -CONT {pid}"
     )
+}
+
+fn trace(session: &Session) -> &Trace {
+    session.trace().expect("calls are streamed only with probes")
 }
 
 fn say(line: &str) {

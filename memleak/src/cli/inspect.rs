@@ -46,8 +46,9 @@ impl InspectArgs {
         if !(self.scans() || self.peek) {
             return Ok(());
         }
-        let mut processes = session.traced_blocks(snapshot)?;
-        if self.scans() {
+        let traced = session.trace().map(|trace| trace.traced_blocks(snapshot));
+        let mut processes = traced.transpose()?.unwrap_or_default();
+        if self.scans() && !processes.is_empty() {
             census::scan(&processes, self.pause, snapshot);
             assess(snapshot, 0.0);
         }

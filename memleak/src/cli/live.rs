@@ -16,7 +16,7 @@ use super::inspect::InspectArgs;
 use super::output::OutputArgs;
 use super::trace::TraceArgs;
 use super::{Outcome, was_read};
-use crate::session::{Session, Subject, Wake};
+use crate::session::{Session, Subject, Trace, Wake};
 
 /// How long a streamed call may wait to be printed.
 const STREAM_DELAY: Duration = Duration::from_millis(20);
@@ -60,6 +60,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     ensure!(has_calls || !args.stream, "-t prints heap calls; add heap to --mode");
     (plan.older, plan.list_blocks, plan.settings.stream_calls) =
         (args.older, args.show_allocs, args.stream);
+    plan.needs_sites = args.fail_above.is_some();
 
     let mut stream = args.stream.then(|| -> BufWriter<Box<dyn Write>> {
         BufWriter::new(if output.machine_stdout() {
@@ -123,7 +124,7 @@ fn stream_until(
     loop {
         let wake = session.wait(deadline.min(Instant::now() + STREAM_DELAY));
         // Bounded, since a busy target makes calls faster than they can be printed.
-        let batches = std::iter::repeat_with(|| session.take_calls());
+        let batches = std::iter::from_fn(|| session.trace().map(Trace::take_calls));
         let mut calls = batches.take_while(|calls| !calls.is_empty()).take(64).flatten();
         let printed = calls.try_for_each(|call| print_call(stream, &call));
         if !was_read(printed.and_then(|()| stream.flush()))? {

@@ -181,6 +181,7 @@ impl TargetArgs {
             census: false,
             older: Duration::ZERO,
             list_blocks: false,
+            needs_sites: false,
         }
     }
 }

@@ -2,14 +2,11 @@
 //!
 //! It varies tenfold with the processor, its mitigations and the hypervisor, so no table would do.
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use memleak_process::procfs::maps;
+use anyhow::Result;
 use memleak_process::procfs::process::own_pid;
 
-use crate::bpf::sys::{self, LinkKind, Placement};
 use crate::bpf::{Links, features, removal};
 use crate::machine::{emulated, returning, stepped};
 
@@ -45,18 +42,8 @@ pub struct Calibration {
 
 impl Calibration {
     pub fn start() -> Result<Self> {
-        let kind =
-            if features::supports(LinkKind::Multi) { LinkKind::Multi } else { LinkKind::Perf };
-        let program = features::idle_program(kind)?;
-        let pid = own_pid();
-        let probe = |function: extern "C" fn(), on_return| -> Result<OwnedFd> {
-            let at = Placement { path: c"/proc/self/exe", pid, on_return };
-            let point = (file_offset(function as usize as u64)?, 0);
-            Ok(match kind {
-                LinkKind::Perf => sys::link_one(program.as_fd(), at, point)?,
-                _ => sys::link_many(program.as_fd(), kind, at, &[point])?,
-            })
-        };
+        let probe =
+            |function, on_return| features::probe_own_function(own_pid(), function, on_return);
         let links = vec![probe(emulated, false)?, probe(stepped, false)?, probe(returning, true)?];
         let trap = seconds_per_call(emulated);
         let costs = ProbeCosts {
@@ -97,11 +84,4 @@ fn seconds_per_call(function: extern "C" fn()) -> f64 {
         start.elapsed().as_secs_f64() / f64::from(CALLS)
     });
     *batches.select_nth_unstable_by(3, f64::total_cmp).1
-}
-
-fn file_offset(address: u64) -> Result<u64> {
-    let maps = maps::of_process(std::process::id()).unwrap_or_default();
-    let map = maps.iter().find(|map| map.range.contains(&address));
-    map.map(|map| address - map.range.start + map.offset)
-        .context("memleak's own code is not mapped")
 }

@@ -93,8 +93,7 @@ impl ProcessManager {
 
     /// The memory of the running processes, when their tracing began and now.
     pub fn usage(&self) -> Option<[Usage; 2]> {
-        let usages = self.running().map(|traced| traced.usage);
-        usages.reduce(|[start, end], other| [start + other[0], end + other[1]])
+        Traced::total_usage(self.running())
     }
 
     /// Acts on the events that are waiting. A process is described once for all of its events.
@@ -158,7 +157,7 @@ impl ProcessManager {
             }
             Change::Execed => {
                 if let Some(index) = self.index_of(AddressSpaceId(detail)) {
-                    self.replace_image(index, space_id);
+                    self.replace_address_space(index, space_id);
                 }
             }
             Change::Exited => {
@@ -241,7 +240,7 @@ impl ProcessManager {
         }
     }
 
-    fn replace_image(&mut self, index: usize, space_id: AddressSpaceId) {
+    fn replace_address_space(&mut self, index: usize, space_id: AddressSpaceId) {
         let before = std::mem::replace(&mut self.traced[index].described, Described::new(space_id));
         self.spaces.retire(before.space_id);
         self.discard(&before);
@@ -350,7 +349,7 @@ impl ProcessManager {
                 None => self.add(pid, Process::open(pid).ok(), space_id),
             };
             if self.traced[index].described.space_id < space_id {
-                self.replace_image(index, space_id);
+                self.replace_address_space(index, space_id);
             }
             let result = self.refresh(index);
             self.note_failure(pid, result);

@@ -53,6 +53,10 @@ impl Traced {
         self.usage[1] = usage(self.pid, &mut self.memfds).unwrap_or(self.usage[1]);
     }
 
+    pub(super) fn total_usage<'a>(all: impl Iterator<Item = &'a Self>) -> Option<[Usage; 2]> {
+        all.map(|it| it.usage).reduce(|[start, end], other| [start + other[0], end + other[1]])
+    }
+
     pub fn is_running(&self) -> bool {
         self.exit.is_none()
     }

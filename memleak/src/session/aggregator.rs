@@ -9,9 +9,10 @@ use memleak_report::analysis::estimate::Estimator;
 use memleak_report::analysis::{FootprintHistory, History, Level, Reading, SiteKey, bounds, net};
 use memleak_report::model::{Method, Usage};
 
+use super::Plan;
 use super::hunter::Hunter;
+use super::trace::Running;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
-use super::{Plan, Running};
 use crate::overhead::Status;
 
 #[derive(Default)]

@@ -1,71 +1,78 @@
-//! Putting a snapshot together.
-
-use std::path::Path;
+//! Puts together what a trace has to report.
 
 use anyhow::Result;
 use memleak_common::stack::{StackId, View as ViewKind};
-use memleak_process::procfs::limit::{self, limit};
-use memleak_process::procfs::runtime;
-use memleak_process::procfs::usage::{huge_page_bytes, read_lossy};
 use memleak_process::symbols::Named;
 use memleak_process::sync::lock;
-use memleak_report::analysis::{Reading, SiteKey, assess, rank, reconcile};
-use memleak_report::model::{
-    FORMAT, Memory, Process, Site, SiteHash, Snapshot, Target, VERSION, Window,
-};
-use rustc_hash::FxHashSet;
+use memleak_report::analysis::{SiteKey, rank};
+use memleak_report::model::{Site, SiteHash, Snapshot, View};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Session;
-use super::aggregator::Aggregator;
+use super::Trace;
+use super::observer::Observation;
 use super::tracer::Stacks;
+use super::views::Counted;
 
-impl Session {
-    /// A report as of now, judged and with the most suspect sites first.
-    pub fn snapshot(&mut self) -> Result<Snapshot> {
+/// What a site is called, and its frames.
+struct SiteName {
+    id: SiteHash,
+    key: SiteHash,
+    stack: Vec<usize>,
+    truncated: bool,
+}
+
+impl Trace {
+    /// Only the counting holds up the ticks; naming stacks can take seconds.
+    pub(super) fn assemble(&mut self) -> Result<Observation> {
         let running = self.running.clone();
+        let tracer = &running.tracer;
         let mut aggregator = lock(&running.aggregator);
         // Whoever has exited by now is in this report for the last time.
-        let (processes, space_ids): (Vec<_>, Vec<_>) =
-            running.tracer.processes().into_iter().unzip();
-        // An exec or a dlopen may have brought one.
-        self.runtime =
-            self.running().first().and_then(|&(pid, _)| runtime::detect(pid)).or(self.runtime);
+        let processes = tracer.processes();
         let reading = aggregator.tick(&running, true)?;
-        let mut snapshot = self.outline(&aggregator, &reading, processes.clone());
-
-        let mut keys = Vec::new();
-        for (&kind, levels) in &aggregator.views {
-            keys.extend(levels.levels.iter().map(|&(key, _)| key));
-            *snapshot.view_mut(kind) = Some(self.view(kind, levels, &aggregator, &reading));
-        }
-        self.add_notes(&aggregator, &reading, &mut snapshot);
+        let count = |(&kind, levels)| self.count(kind, levels, &aggregator, &reading);
+        let counted: Vec<_> = aggregator.views.iter().map(count).collect();
+        let usage = aggregator.usage.or_else(|| tracer.first_usage());
+        let (footprint, notes) =
+            (aggregator.footprint.judge(), self.notes(&aggregator, &reading, &counted));
+        let sites = || counted.iter().flat_map(|view| &view.sites);
+        let keys: Vec<_> = sites().map(|&(key, _)| key).collect();
         let stacks = aggregator.stacks.select(keys.iter().map(|key| key.stack));
         drop(aggregator);
-        if snapshot.memory.as_ref().is_some_and(|memory| memory.limit.is_none()) {
-            snapshot.add_notes(self.running().first().and_then(|&(pid, _)| limit::diagnostic(pid)));
-        }
 
-        self.describe_stacks(&mut snapshot, &keys, &stacks);
-        let pids = space_ids
-            .iter()
-            .zip(&processes)
-            .map(|(&space_id, process)| (space_id, process.pid))
-            .collect();
-        self.describe_blocks(&mut snapshot, &keys, &reading, &pids)?;
-        self.reported = Some(
-            keys.iter().zip(sites(&mut snapshot)).map(|(&key, site)| (key, site.bytes)).collect(),
-        );
-        running.census.iter().for_each(|census| census.describe(&mut snapshot));
-        lock(&running.aggregator).hunter.name_sites(&mut snapshot, &self.site_ids);
+        self.reported = Some(sites().map(|(key, site)| (*key, site.bytes)).collect());
+        let (mut names, named) = self.name_sites(&keys, &stacks);
+        self.site_ids = names.iter().map(|(key, name)| (key.stack, name.id)).collect();
+        let mut figures =
+            Snapshot { modules: named.modules, frames: named.frames, ..Snapshot::default() };
+        figures.add_notes(notes);
+        figures.add_notes(tracer.file_diagnostics());
+        figures.add_notes(named.diagnostics);
+        for Counted { kind, totals, sites } in counted {
+            let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
+            let mut blocks = has_blocks.then(|| self.survey_blocks(&processes)).transpose()?;
+            let sites = sites.into_iter().filter_map(|(of, site)| {
+                let SiteName { id, key, stack, truncated } = names.remove(&of)?;
+                let mut site = Site { id, key, stack, truncated, ..site };
+                blocks.iter_mut().for_each(|blocks| blocks.describe(of.stack, &mut site));
+                Some(site)
+            });
+            let sites = sites.collect();
+            figures.add_notes(blocks.as_ref().and_then(|blocks| blocks.diagnostic()));
+            let sizes = blocks.map(|blocks| blocks.sizes(&reading));
+            *figures.view_mut(kind) = Some(View { sites, sizes, ..totals });
+        }
+        running.census.iter().for_each(|census| census.describe(&mut figures));
+        lock(&running.aggregator).hunter.name_sites(&mut figures, reading.seconds, &self.site_ids);
         for kind in ViewKind::ALL {
-            snapshot.view_mut(kind).iter_mut().for_each(rank);
+            figures.view_mut(kind).iter_mut().for_each(rank);
         }
-        reconcile::explain(&mut snapshot);
-        assess(&mut snapshot, 0.0);
 
-        let exited = space_ids.iter().zip(&processes).filter(|(_, process)| process.exit.is_some());
-        running.tracer.drop_exited(&exited.map(|(&space_id, _)| space_id).collect::<Vec<_>>());
-        Ok(snapshot)
+        let released = tracer.released();
+        let exited = processes.iter().filter(|(process, _)| process.exit.is_some());
+        tracer.drop_exited(&exited.map(|&(_, space_id)| space_id).collect::<Vec<_>>());
+        let processes = processes.into_iter().map(|(process, _)| process).collect();
+        Ok(Observation { seconds: reading.seconds, processes, usage, footprint, released, figures })
     }
 
     /// Names stacks as a snapshot would, and says of each whether it is truncated.
@@ -91,76 +98,24 @@ impl Session {
         (named, truncated)
     }
 
-    /// Everything but the views.
-    fn outline(
+    /// Also gives the frames and modules that the names refer to.
+    fn name_sites(
         &self,
-        aggregator: &Aggregator,
-        reading: &Reading,
-        processes: Vec<Process>,
-    ) -> Snapshot {
-        let tracer = &self.running.tracer;
-        let usage = aggregator.usage.or_else(|| tracer.first_usage());
-        let memory = usage.map(|[start, end]| Memory {
-            start,
-            end,
-            huge_page_bytes: huge_page_bytes(),
-            footprint: Some(aggregator.footprint.judge()),
-            limit: tracer.running().first().and_then(|&(pid, _)| limit(pid)),
-            released: tracer.released(),
-            runtime: self.runtime,
-            ..Memory::default()
-        });
-        Snapshot {
-            run_id: self.run_id.clone(),
-            window: Window { start: self.started, seconds: (reading.seconds * 1e3).round() / 1e3 },
-            memory,
-            ..blank_snapshot(Target { name: self.name.clone(), processes })
-        }
-    }
-
-    /// `keys` has an entry for each site of the snapshot, in order.
-    fn describe_stacks(&mut self, snapshot: &mut Snapshot, keys: &[SiteKey], stacks: &Stacks) {
-        let (named, truncated) = self.name_from(stacks, keys.iter().map(|key| key.stack));
+        keys: &[SiteKey],
+        stacks: &Stacks,
+    ) -> (FxHashMap<SiteKey, SiteName>, Named) {
+        let (mut named, truncated) = self.name_from(stacks, keys.iter().map(|key| key.stack));
         let mut taken = FxHashSet::default();
-        self.site_ids.clear();
-        for (((key, site), stack), truncated) in
-            keys.iter().zip(sites(snapshot)).zip(named.stacks).zip(truncated)
-        {
+        let stacks = std::mem::take(&mut named.stacks).into_iter().zip(truncated);
+        let names = keys.iter().zip(stacks).map(|(&of, (stack, truncated))| {
             // One stack can hold memory of each backing.
-            let backing = key.backing.map_or(0, |backing| (backing as u64) << 1);
-            (site.id, site.key) = (SiteHash(stack.id.0 ^ backing), SiteHash(stack.key.0 ^ backing));
-            while !taken.insert((key.stack.view(), site.id)) {
-                site.id.0 = site.id.0.wrapping_add(8);
+            let backing = of.backing.map_or(0, |backing| (backing as u64) << 1);
+            let (mut id, key) = (SiteHash(stack.id.0 ^ backing), SiteHash(stack.key.0 ^ backing));
+            while !taken.insert((of.stack.view(), id)) {
+                id.0 = id.0.wrapping_add(8);
             }
-            (site.stack, site.truncated) = (stack.frames, truncated);
-            self.site_ids.insert(key.stack, site.id);
-        }
-        (snapshot.modules, snapshot.frames) = (named.modules, named.frames);
-        snapshot.add_notes(named.diagnostics);
+            (of, SiteName { id, key, stack: stack.frames, truncated })
+        });
+        (names.collect(), named)
     }
-}
-
-/// The sites of all views, in the order of the views.
-fn sites(snapshot: &mut Snapshot) -> impl Iterator<Item = &mut Site> {
-    let Snapshot { heap, mmap, brk, faults, kernel, .. } = snapshot;
-    [heap, mmap, brk, faults, kernel].into_iter().flatten().flat_map(|view| &mut view.sites)
-}
-
-/// A snapshot of a new run on this host, taken now, that says nothing yet.
-pub fn blank_snapshot(target: Target) -> Snapshot {
-    let boot_id = read_lossy(Path::new("/proc/sys/kernel/random/boot_id")).unwrap_or_default();
-    Snapshot {
-        format: FORMAT.into(),
-        version: VERSION,
-        run_id: new_run_id(),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        boot_id: boot_id.trim().into(),
-        window: Window { start: jiff::Timestamp::now(), seconds: 0.0 },
-        target,
-        ..Snapshot::default()
-    }
-}
-
-pub fn new_run_id() -> String {
-    format!("{:032x}", fastrand::u128(..))
 }

@@ -6,12 +6,12 @@ use anyhow::Result;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
 use memleak_process::clock::monotonic_now;
+use memleak_report::analysis::Reading;
 use memleak_report::analysis::sizes::BlockSummary;
-use memleak_report::analysis::{Reading, SiteKey};
-use memleak_report::model::{self, Address, Snapshot};
+use memleak_report::model::{self, Address, Process, Site, Sizes, TraceDiagnostic};
 use rustc_hash::FxHashMap;
 
-use super::Session;
+use super::Trace;
 
 /// `--show-allocs` lists at most this many blocks, the oldest.
 const MAX_LISTED: usize = 100_000;
@@ -19,17 +19,36 @@ const MAX_LISTED: usize = 100_000;
 /// A block to list: when it was born, its address, size, address space and stack.
 type Listed = (u64, u64, u64, AddressSpaceId, StackId);
 
-impl Session {
-    /// Adds what only a pass over the blocks can tell: their ages, their sizes, and a list of them.
-    pub(super) fn describe_blocks(
+/// What only a pass over the blocks can tell: their ages, their sizes, and a list of them.
+pub struct BlockSurvey {
+    summary: BlockSummary,
+    listed: FxHashMap<StackId, Vec<model::Block>>,
+    is_cut: bool,
+}
+
+impl BlockSurvey {
+    pub fn describe(&mut self, stack: StackId, site: &mut Site) {
+        self.summary.describe(stack, site);
+        site.blocks = self.listed.remove(&stack).unwrap_or_default();
+    }
+
+    pub fn diagnostic(&self) -> Option<TraceDiagnostic> {
+        self.is_cut.then_some(TraceDiagnostic::BlockListCut(MAX_LISTED as u64))
+    }
+
+    pub fn sizes(self, reading: &Reading) -> Sizes {
+        self.summary.sizes(&reading.counters.request_sizes, &reading.classes)
+    }
+}
+
+impl Trace {
+    pub(super) fn survey_blocks(
         &self,
-        snapshot: &mut Snapshot,
-        keys: &[SiteKey],
-        reading: &Reading,
-        pids: &FxHashMap<AddressSpaceId, u32>,
-    ) -> Result<()> {
-        let older = if snapshot.target_exited() { Default::default() } else { self.plan.older };
-        let Some(view) = snapshot.heap.as_mut().or(snapshot.kernel.as_mut()) else { return Ok(()) };
+        processes: &[(Process, AddressSpaceId)],
+    ) -> Result<BlockSurvey> {
+        let pids: FxHashMap<_, _> = processes.iter().map(|(it, id)| (*id, it.pid)).collect();
+        let exited = !processes.is_empty() && processes.iter().all(|(it, _)| it.exit.is_some());
+        let older = if exited { Default::default() } else { self.plan.older };
         let now = monotonic_now();
         let mut summary = BlockSummary::new(now, older);
         let mut oldest = BinaryHeap::<Listed>::new();
@@ -42,7 +61,7 @@ impl Session {
                 }
             }
         })?;
-        let cut = oldest.len() == MAX_LISTED;
+        let is_cut = oldest.len() == MAX_LISTED;
         let mut listed = FxHashMap::<_, Vec<_>>::default();
         for (born, address, size, space_id, stack) in oldest.into_sorted_vec() {
             let age_seconds = (now.saturating_sub(born) / 1_000_000) as f64 / 1e3;
@@ -54,15 +73,6 @@ impl Session {
             };
             listed.entry(stack).or_default().push(block);
         }
-        // The heap comes first among the views, and the kernel's comes alone.
-        for (key, site) in keys.iter().zip(&mut view.sites) {
-            summary.describe(key.stack, site);
-            site.blocks = listed.remove(&key.stack).unwrap_or_default();
-        }
-        view.sizes = Some(summary.sizes(&reading.counters.request_sizes, &reading.classes));
-        if cut {
-            snapshot.add_notes([model::TraceDiagnostic::BlockListCut(MAX_LISTED as u64)]);
-        }
-        Ok(())
+        Ok(BlockSurvey { summary, listed, is_cut })
     }
 }

@@ -11,7 +11,7 @@ use memleak_report::analysis::hunt::{self, Head, Hunt, Recorded};
 use memleak_report::model::{SiteHash, Snapshot};
 use rustc_hash::FxHashMap;
 
-use super::Running;
+use super::trace::Running;
 use crate::overhead::Aim;
 
 #[derive(Default)]
@@ -51,9 +51,14 @@ impl Hunter {
     }
 
     /// Gives the snapshot's growing groups their sites.
-    pub fn name_sites(&self, snapshot: &mut Snapshot, ids: &FxHashMap<StackId, SiteHash>) {
+    pub fn name_sites(
+        &self,
+        snapshot: &mut Snapshot,
+        seconds: f64,
+        ids: &FxHashMap<StackId, SiteHash>,
+    ) {
         if let Some(hunt) = &self.hunt {
-            hunt.apply(snapshot, |stack| ids.get(&stack).copied());
+            hunt.apply(snapshot, seconds, |stack| ids.get(&stack).copied());
         }
     }
 }

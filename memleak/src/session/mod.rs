@@ -1,4 +1,4 @@
-//! One continuous trace, from the attach to the detach: what every tracing command is built on.
+//! One continuous look at a target, from the attach to the detach: what every live command is built on.
 
 mod aggregator;
 mod assemble;
@@ -6,62 +6,47 @@ mod blocks;
 mod hunter;
 mod inspect;
 mod notes;
+mod observer;
 mod plan;
+mod polling;
+#[cfg(test)]
+mod tests;
+mod trace;
 mod tracer;
 mod views;
 mod wake;
 mod workers;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use memleak_common::accounting::{Block, BlockKey};
-use memleak_common::event::Call;
-use memleak_common::process::AddressSpaceId;
-use memleak_common::stack::StackId;
+use memleak_process::memory::LiveMemory;
+use memleak_process::procfs::limit::{self, limit};
+use memleak_process::procfs::usage::{huge_page_bytes, read_lossy};
 use memleak_process::procfs::{Process, runtime};
-use memleak_report::analysis::SiteKey;
-use memleak_report::model::{Runtime, SiteHash, Target};
-use rustc_hash::FxHashMap;
+use memleak_report::analysis::{assess, reconcile};
+use memleak_report::model::{FORMAT, Memory, Runtime, Snapshot, Target, VERSION, Window};
 
-use self::aggregator::Aggregator;
-pub use self::assemble::blank_snapshot;
+use self::observer::{Observation, Observer};
 pub use self::plan::{Plan, Subject};
+use self::polling::Polling;
+pub use self::trace::Trace;
 pub use self::tracer::Tracer;
 pub use self::wake::{Wake, listen, pause};
-use self::workers::Workers;
-use crate::bpf::features;
-use crate::census::CensusWorker;
-use crate::overhead::OverheadController;
+use crate::bpf::features::{self, NoProbes};
 use crate::processes::Launched;
 
 /// Dropping it detaches.
 pub struct Session {
-    /// Fields drop in order: the threads end, the probes go, and only then is a command ended.
-    _workers: Workers,
-    running: Arc<Running>,
+    /// Fields drop in order: the probes go, and only then is a command ended.
+    observer: Box<dyn Observer>,
     launched: Option<Launched>,
-    plan: Plan,
     name: String,
     runtime: Option<Runtime>,
     run_id: String,
     started: Timestamp,
-    /// Each site's bytes at the last snapshot, if there was one.
-    reported: Option<FxHashMap<SiteKey, u64>>,
-    site_ids: FxHashMap<StackId, SiteHash>,
-}
-
-/// What the session's threads share. The aggregator's lock comes before all of the tracer's.
-struct Running {
-    census: Option<CensusWorker>,
-    aggregator: Mutex<Aggregator>,
-    controller: OverheadController,
-    tracer: Arc<Tracer>,
-    gone: AtomicBool,
 }
 
 impl Session {
@@ -72,91 +57,113 @@ impl Session {
             Subject::Running(selector) => (selector.find()?, None),
             Subject::Kernel => (Vec::new(), None),
             Subject::Command { words, divert_stdout } => {
-                features::check_privileges()?;
+                features::check_kernel()?;
                 let launched = Launched::start(words, *divert_stdout)?;
                 (vec![Process::open(launched.pid())?], Some(launched))
             }
         };
         listen()?;
         let name = processes.first().map_or_else(|| "kernel".into(), Process::name);
-        let runtime = processes.first().and_then(|process| runtime::detect(process.pid));
-        let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
-
-        let (started, aggregator) = (Timestamp::now(), Aggregator::new(&plan));
-        let controller =
-            OverheadController::start(&tracer.maps, tracer.heap_probes(), plan.budget)?;
-        let counted = tracer.clone();
-        let address_spaces =
-            move || counted.running().iter().map(|&(pid, id)| (pid, id.0)).collect();
-        let census = plan.census.then(|| CensusWorker::start(aggregator.began, address_spaces));
-        let running = Arc::new(Running {
-            census: census.transpose()?,
-            aggregator: Mutex::new(aggregator),
-            controller,
-            tracer,
-            gone: AtomicBool::new(false),
-        });
-        Ok(Self {
-            _workers: Workers::start(&running)?,
-            running,
-            launched,
-            plan,
-            name,
-            runtime,
-            run_id: assemble::new_run_id(),
-            started,
-            reported: None,
-            site_ids: FxHashMap::default(),
-        })
+        let observer: Box<dyn Observer> = match Trace::start(plan.clone(), processes) {
+            Ok(trace) => Box::new(trace),
+            Err(error) => Box::new(without_probes(&plan, error)?),
+        };
+        Ok(Self { launched, ..Self::over(observer, name) })
     }
 
-    /// For stderr: "Attached to api (4242): heap (glibc)."
+    fn over(observer: Box<dyn Observer>, name: String) -> Self {
+        let runtime = observer.running().first().and_then(|&pid| runtime::detect(pid));
+        let (run_id, started) = (new_run_id(), Timestamp::now());
+        Self { observer, launched: None, name, runtime, run_id, started }
+    }
+
+    /// For stderr: "Attached to api (pid 4242), tracing heap (glibc)."
     pub fn attached_line(&self) -> String {
-        let views = self.running.tracer.views();
-        let processes = self.running.tracer.processes().into_iter().map(|(it, _)| it).collect();
-        let target = Target { name: self.name.clone(), processes };
-        let whom = if target.processes.is_empty() {
-            "the kernel".into()
-        } else {
-            target.describe(["pid"; 2])
-        };
-        let allocators = self.running.tracer.allocators().join(", ");
-        let views = views.iter().map(|view| match view.name() {
-            "heap" => format!("heap ({allocators})"),
-            name => name.to_owned(),
-        });
-        format!("Attached to {whom}, tracing {}.", views.collect::<Vec<_>>().join(", "))
+        self.observer.attached_line(&self.name)
     }
 
     pub fn wait(&mut self, deadline: Instant) -> Wake {
         if let Some(Err(error)) = self.launched.as_mut().map(Launched::release) {
             log::warn!("{error:#}");
         }
-        wake::wait(deadline, || self.running.gone.load(SeqCst))
+        wake::wait(deadline, || self.observer.is_gone())
     }
 
-    /// The processes that have not exited.
-    pub fn running(&self) -> Vec<(u32, AddressSpaceId)> {
-        self.running.tracer.running()
+    /// `None` if it goes on without probes.
+    pub fn trace(&self) -> Option<&Trace> {
+        self.observer.trace()
     }
 
-    /// Shows each outstanding block to `visit`, keeping none.
-    pub fn blocks(&self, visit: impl FnMut(&BlockKey, &Block)) -> Result<()> {
-        Ok(self.running.tracer.maps.blocks.for_each(visit)?)
+    pub fn peek_at_groups(&self, snapshot: &mut Snapshot) {
+        if let Some((worker, census)) = self.observer.census().zip(snapshot.census.as_mut()) {
+            worker.peek(census);
+        }
     }
 
-    /// Some of the calls that have been streamed and not yet taken; none if there are none.
-    pub fn take_calls(&self) -> Vec<Call> {
-        self.running.tracer.take_calls()
+    /// A report as of now, judged and with the most suspect sites first.
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
+        let Observation { seconds, processes, usage, footprint, released, figures } =
+            self.observer.observe()?;
+        let pid = self.observer.running().first().copied();
+        // An exec or a dlopen may have brought one.
+        self.runtime = pid.and_then(runtime::detect).or(self.runtime);
+        let limit = pid.and_then(limit);
+        let no_limit = pid.filter(|_| limit.is_none()).and_then(limit::diagnostic);
+        let mut snapshot = Snapshot {
+            run_id: self.run_id.clone(),
+            window: Window { start: self.started, seconds: (seconds * 1e3).round() / 1e3 },
+            memory: usage.map(|[start, end]| Memory {
+                start,
+                end,
+                huge_page_bytes: huge_page_bytes(),
+                footprint: Some(footprint),
+                limit,
+                released,
+                runtime: self.runtime,
+                ..Memory::default()
+            }),
+            ..on_this_host(Target { name: self.name.clone(), processes }, figures)
+        };
+        snapshot.add_notes(no_limit);
+        reconcile::explain(&mut snapshot);
+        assess(&mut snapshot, 0.0);
+        Ok(snapshot)
     }
+}
 
-    /// How many calls came too fast to be streamed.
-    pub fn lost_calls(&self) -> Result<u64> {
-        Ok(self.running.tracer.maps.counters()?.lost_streamed_calls)
+/// Goes on with the census if probes are ruled out, the target can be read, and nothing that was
+/// asked for needs them. Otherwise it gives back the `error`.
+fn without_probes(plan: &Plan, error: anyhow::Error) -> Result<Polling> {
+    let reason = error.downcast_ref::<NoProbes>().filter(|_| !plan.needs_probes());
+    let (Some(reason), Subject::Running(selector)) = (reason, &plan.subject) else {
+        return Err(error);
+    };
+    let processes = selector.find()?;
+    if LiveMemory::open(processes[0].pid).is_err() {
+        return Err(error);
     }
+    Polling::start(processes, plan.settings.follow, reason.to_string())
+}
 
-    /// See [`memleak_common::control::Shared::stop_at`].
-    pub fn stop_at(&self, stack: u64) {
-        self.running.tracer.maps.shared.stop_at(stack);
+/// A snapshot of a new run on this host, taken now, that says nothing yet.
+pub fn blank_snapshot(target: Target) -> Snapshot {
+    on_this_host(target, Snapshot::default())
+}
+
+fn on_this_host(target: Target, figures: Snapshot) -> Snapshot {
+    let boot_id = read_lossy(Path::new("/proc/sys/kernel/random/boot_id")).unwrap_or_default();
+    Snapshot {
+        format: FORMAT.into(),
+        version: VERSION,
+        run_id: new_run_id(),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        boot_id: boot_id.trim().into(),
+        window: Window { start: Timestamp::now(), seconds: 0.0 },
+        target,
+        ..figures
     }
+}
+
+fn new_run_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }

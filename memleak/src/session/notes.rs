@@ -3,41 +3,48 @@
 
 use memleak_common::stack::View as ViewKind;
 use memleak_report::analysis::Reading;
-use memleak_report::model::{Loss, Snapshot, TraceDiagnostic};
+use memleak_report::model::{Loss, TraceDiagnostic};
 
-use super::Session;
+use super::Trace;
 use super::aggregator::Aggregator;
+use super::views::Counted;
 
-impl Session {
-    pub(super) fn add_notes(
+impl Trace {
+    pub(super) fn notes(
         &self,
         aggregator: &Aggregator,
         reading: &Reading,
-        snapshot: &mut Snapshot,
-    ) {
+        views: &[Counted],
+    ) -> Vec<TraceDiagnostic> {
         let (tracer, settings) = (&self.running.tracer, &self.plan.settings);
-        snapshot.add_notes(self.silence(reading, snapshot));
+        let mut notes = Vec::from_iter(self.silence(aggregator, reading, views));
         let thinned = TraceDiagnostic::Thinned { max_blocks: settings.limits.blocks.into() };
-        snapshot.add_notes(aggregator.thinner.has_thinned.then_some(thinned));
-        snapshot.add_notes(self.losses(aggregator, reading, snapshot));
-        snapshot.add_notes(tracer.diagnostics(&reading.counters));
-        snapshot.add_notes(tracer.file_diagnostics());
-        snapshot.add_notes(self.running.controller.diagnostic());
-        let has_slabs = snapshot.kernel.is_some() && !settings.percpu;
-        snapshot.add_notes(has_slabs.then_some(TraceDiagnostic::SlabsCountTwice));
+        notes.extend(aggregator.thinner.has_thinned.then_some(thinned));
+        notes.extend(self.losses(aggregator, reading, views));
+        notes.extend(tracer.diagnostics(&reading.counters));
+        notes.extend(self.running.controller.diagnostic());
+        let has_slabs = settings.wants(ViewKind::Kernel) && !settings.percpu;
+        notes.extend(has_slabs.then_some(TraceDiagnostic::SlabsCountTwice));
+        notes
     }
 
-    fn silence(&self, reading: &Reading, snapshot: &Snapshot) -> Option<TraceDiagnostic> {
-        if self.plan.settings.wants(ViewKind::Heap) && snapshot.heap.is_none() {
+    fn silence(
+        &self,
+        aggregator: &Aggregator,
+        reading: &Reading,
+        views: &[Counted],
+    ) -> Option<TraceDiagnostic> {
+        let heap = views.iter().find(|view| view.kind == ViewKind::Heap);
+        if self.plan.settings.wants(ViewKind::Heap) && heap.is_none() {
             return Some(TraceDiagnostic::NoAllocator);
         }
-        if snapshot.views().any(|(_, view)| !view.sites.is_empty()) {
+        if views.iter().any(|view| !view.sites.is_empty()) {
             return None;
         }
-        let memory_grew = snapshot.memory.as_ref().is_some_and(|memory| {
-            memory.end.footprint_bytes() > memory.start.footprint_bytes() + (64 << 10)
+        let memory_grew = aggregator.usage.is_some_and(|[start, end]| {
+            end.footprint_bytes() > start.footprint_bytes() + (64 << 10)
         });
-        Some(match (&snapshot.heap, reading.counters.request_sizes.iter().sum()) {
+        Some(match (heap, reading.counters.request_sizes.iter().sum()) {
             (_, requests @ 1..) => TraceDiagnostic::NothingRecorded(requests),
             (Some(_), 0) => TraceDiagnostic::NoAllocation { memory_grew },
             (None, 0) => TraceDiagnostic::NoRegionEvent,
@@ -48,7 +55,7 @@ impl Session {
         &self,
         aggregator: &Aggregator,
         reading: &Reading,
-        snapshot: &Snapshot,
+        views: &[Counted],
     ) -> Vec<TraceDiagnostic> {
         let (counters, limits) = (&reading.counters, self.plan.settings.limits);
         let dropped = |kind: ViewKind| counters.dropped[kind as usize].blocks;
@@ -59,7 +66,7 @@ impl Session {
                 stack
                     .filter(|stack| stack.truncated && stack.frames.len() >= limits.frames as usize)
             });
-        let without_stack = snapshot.views().map(|(_, view)| view.dropped.stacks).sum();
+        let without_stack = views.iter().map(|view| view.totals.dropped.stacks).sum();
         let losses = [
             (
                 Loss::Blocks { limit: limits.blocks.into() },

@@ -6,18 +6,25 @@ use memleak_report::analysis::{Level, Reading, SiteKey};
 use memleak_report::model::{Dropped, Method, Site, View};
 use rustc_hash::FxHashMap;
 
-use super::Session;
+use super::Trace;
 use super::aggregator::{Aggregator, ViewLevels};
 
-impl Session {
-    /// A view whose sites are in the order of its levels, and have no stacks yet.
-    pub(super) fn view(
+/// A view's figures, before its stacks are named.
+pub struct Counted {
+    pub kind: ViewKind,
+    /// It has no sites.
+    pub totals: View,
+    pub sites: Vec<(SiteKey, Site)>,
+}
+
+impl Trace {
+    pub(super) fn count(
         &self,
         kind: ViewKind,
         levels: &ViewLevels,
         aggregator: &Aggregator,
         reading: &Reading,
-    ) -> View {
+    ) -> Counted {
         let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
         let method = if has_blocks { aggregator.method } else { Method::EveryCall };
         let estimated = method != Method::EveryCall;
@@ -29,7 +36,7 @@ impl Session {
             let bytes = whole(level.bytes.value);
             let before =
                 self.reported.as_ref().map(|reported| reported.get(&key).copied().unwrap_or(0));
-            Site {
+            let site = Site {
                 backing: key.backing,
                 bytes,
                 resident_bytes: resident.get(&key).copied(),
@@ -46,15 +53,16 @@ impl Session {
                 delta_bytes: before.map(|before| bytes.wrapping_sub(before).cast_signed()),
                 judgement: levels.history.judge(key),
                 ..Site::default()
-            }
+            };
+            (key, site)
         };
         let sites: Vec<_> = levels.levels.iter().map(site).collect();
         let total = |part: fn(&Site) -> Option<u64>| {
-            sites.iter().filter_map(part).fold(0, u64::saturating_add)
+            sites.iter().filter_map(|(_, site)| part(site)).fold(0, u64::saturating_add)
         };
         let address_space = aggregator.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
         let dropped = self.dropped(kind, &reading.counters);
-        View {
+        let totals = View {
             exact: self.running.tracer.missed_nothing(kind) && !estimated && dropped.blocks == 0,
             method,
             coverage: if has_blocks { aggregator.coverage } else { 1.0 },
@@ -69,9 +77,9 @@ impl Session {
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
             allocated_count: Some(total(|site| site.allocated_count)),
             timeline: Some(levels.history.timeline()),
-            sites,
             ..View::default()
-        }
+        };
+        Counted { kind, totals, sites }
     }
 
     fn dropped(&self, kind: ViewKind, counters: &Counters) -> Dropped {

@@ -11,7 +11,8 @@ use memleak_process::clock::thread_cpu;
 use memleak_process::sync::lock;
 use tokio::sync::oneshot;
 
-use super::{Running, wake};
+use super::trace::Running;
+use super::wake;
 
 /// Ticks come often at first, so that a short trace has a history too.
 const TICKS: std::ops::RangeInclusive<Duration> =
@@ -63,13 +64,21 @@ impl Drop for Workers {
 }
 
 fn tick(running: &Running, stopped: &mpsc::Receiver<()>) {
-    let began = Instant::now();
-    loop {
-        let before = thread_cpu();
+    let tick = || {
         if let Err(error) = lock(&running.aggregator).tick(running, false) {
             log::warn!("cannot read the kernel's counters: {error:#}");
         }
         notice_end(running);
+    };
+    repeat(tick, stopped);
+}
+
+/// Runs `tick` again and again, until the sender of `stopped` is dropped.
+pub fn repeat(tick: impl Fn(), stopped: &mpsc::Receiver<()>) {
+    let began = Instant::now();
+    loop {
+        let before = thread_cpu();
+        tick();
         let affordable =
             ((thread_cpu() - before) * TICK_SHARE).min(SLOWEST_TICK).min(began.elapsed() / 4);
         let pause = (began.elapsed() / 20).clamp(*TICKS.start(), *TICKS.end()).max(affordable);

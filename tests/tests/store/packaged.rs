@@ -76,8 +76,8 @@ fn the_units_run_within_their_capabilities() {
     eventually("a snapshot", || snapshots(store.path()).pop());
     let threads = procfs::process::Process::new(recorder.pid() as i32).unwrap().tasks().unwrap();
     let mut threads = threads.filter_map(|thread| thread.ok()?.stat().ok());
-    let governor = threads.find(|thread| thread.comm == "governor").unwrap();
-    assert_eq!(governor.policy, Some(libc::SCHED_FIFO as u32), "the budget relies on it");
+    let controller = threads.find(|thread| thread.comm == "overhead").unwrap();
+    assert_eq!(controller.policy, Some(libc::SCHED_FIFO as u32), "the budget relies on it");
     assert!(!RECORD_UNIT.contains("\nRestrictRealtime="), "it would forbid that");
     recorder.signal(Signal::TERM);
     assert_silent(recorder);

@@ -8,7 +8,10 @@ use crate::toolchain::Arch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Guest {
-    /// The minimum: an older verifier, and no multi links
+    /// Too old for probes
+    #[value(name = "5.10")]
+    WithoutProbes,
+    /// The minimum for probes: an older verifier, and no multi links
     #[value(name = "6.1")]
     Oldest,
     /// Probes can be preempted here
@@ -28,6 +31,7 @@ impl Guest {
     /// The version of Linux, of which Debian's latest build is taken.
     pub fn series(self) -> &'static str {
         match self {
+            Self::WithoutProbes => "5.10",
             Self::Oldest | Self::Bare => "6.1",
             Self::Preemptible | Self::Arm64 => "6.12",
         }
@@ -38,7 +42,7 @@ impl Guest {
         match self {
             Self::Preemptible => "preempt=full",
             Self::Oldest => "preempt=voluntary",
-            Self::Bare | Self::Arm64 => "",
+            Self::WithoutProbes | Self::Bare | Self::Arm64 => "",
         }
     }
 
@@ -54,6 +58,7 @@ impl Guest {
             Self::Oldest => [OLDEST, BOTH].concat(),
             Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
             Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names", "regions"]].concat(),
+            Self::WithoutProbes => vec!["without_probes"],
             Self::Bare => Vec::new(),
         }
     }

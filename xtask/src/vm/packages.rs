@@ -13,7 +13,7 @@ use crate::toolchain::Arch;
 /// The latest cloud kernel of a series such as `6.1`.
 pub fn kernel(arch: Arch, series: &str) -> Result<PathBuf> {
     let entry = paths::cached(&format!("linux-{series}-{}", arch.name()), |entry| {
-        let apt = Apt::new(arch)?;
+        let apt = Apt::new(arch, (series == "5.10").then_some("bullseye"))?;
         let (series, flavour) = (series.replace('.', r"\."), arch.debian_name());
         let pattern = format!(r"^linux-image-{series}\..*-cloud-{flavour}$");
         let found = apt.command("apt-cache").args(["search", "--names-only", &pattern]).read()?;
@@ -29,7 +29,7 @@ pub fn kernel(arch: Arch, series: &str) -> Result<PathBuf> {
 
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
     only_file(&paths::cached(&format!("busybox-{}", arch.name()), |entry| {
-        Apt::new(arch)?.extract("busybox-static", "*/bin/busybox", entry)
+        Apt::new(arch, None)?.extract("busybox-static", "*/bin/busybox", entry)
     })?)
 }
 
@@ -45,14 +45,29 @@ fn numbers_in(name: &str) -> Vec<u32> {
 struct Apt {
     arch: Arch,
     state: PathBuf,
+    /// In place of the machine's.
+    sources: Option<PathBuf>,
 }
 
 impl Apt {
-    fn new(arch: Arch) -> Result<Self> {
-        let state = paths::cache()?.join(format!("apt-{}", arch.name()));
+    /// Another `suite` than the machine's is taken from the machine's Debian mirror.
+    fn new(arch: Arch, suite: Option<&str>) -> Result<Self> {
+        let name = ["apt", arch.name()].into_iter().chain(suite).collect::<Vec<_>>().join("-");
+        let state = paths::cache()?.join(name);
         paths::created(state.join("lists/partial"))?;
         fs::write(state.join("status"), "")?;
-        let apt = Self { arch, state };
+        let mut sources = None;
+        if let Some(suite) = suite {
+            let mut targets = Command::new("apt-get");
+            let mirrors =
+                targets.args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"]).read()?;
+            let mirror =
+                mirrors.lines().next().context("apt has no Debian mirror; run apt-get update")?;
+            let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+            let list = sources.insert(state.join("sources.list"));
+            fs::write(list, format!("deb [{keys} check-valid-until=no] {mirror} {suite} main\n"))?;
+        }
+        let apt = Self { arch, state, sources };
         apt.command("apt-get").args(["-qq", "update"]).run()?;
         Ok(apt)
     }
@@ -68,6 +83,10 @@ impl Apt {
             format!("Dir::Cache={state}"),
         ] {
             command.args(["-o", &option]);
+        }
+        if let Some(list) = &self.sources {
+            let list = format!("Dir::Etc::SourceList={}", list.display());
+            command.args(["-o", &list, "-o", "Dir::Etc::SourceParts=/dev/null"]);
         }
         command
     }

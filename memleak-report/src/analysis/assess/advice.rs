@@ -19,6 +19,9 @@ pub fn for_cluster(snapshot: &Snapshot, cluster: &Cluster) -> String {
             _ if snapshot.kind == Kind::Trend => {
                 "trace the process with memleak -p to find the site"
             }
+            _ if snapshot.views().next().is_none() => {
+                "look at the code that fills its holder; naming the site takes probes"
+            }
             Some(lead) if lead.is_mapping() => "--mode mmap shows who maps it",
             Some(lead) if !lead.sites.is_empty() => {
                 "keep tracing, to tell which of the sites it is"

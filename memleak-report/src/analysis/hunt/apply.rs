@@ -11,12 +11,16 @@ use crate::units;
 
 impl Hunt {
     /// Gives the growing groups their sites, and those sites their groups' verdicts and rates.
-    pub fn apply(&self, snapshot: &mut Snapshot, site_id: impl Fn(StackId) -> Option<SiteHash>) {
-        let Snapshot { heap: Some(heap), census: Some(census), window, .. } = snapshot else {
+    pub fn apply(
+        &self,
+        snapshot: &mut Snapshot,
+        seconds: f64,
+        site_id: impl Fn(StackId) -> Option<SiteHash>,
+    ) {
+        let Snapshot { heap: Some(heap), census: Some(census), .. } = snapshot else {
             return;
         };
-        let targets: Vec<_> =
-            super::targets(census, window.seconds).map(|group| group.key).collect();
+        let targets: Vec<_> = super::targets(census, seconds).map(|group| group.key).collect();
         let mut rates = FxHashMap::<SiteHash, [f64; 3]>::default();
         for group in census.groups.iter_mut().filter(|group| targets.contains(&group.key)) {
             let Attribution { sure, candidates, wait_seconds } = self.attribute(group);
@@ -34,7 +38,7 @@ impl Hunt {
         }
         for site in &mut heap.sites {
             let Some(&rate) = rates.get(&site.id).filter(|rate| rate[1] > 0.0) else { continue };
-            let [low, gained, high] = rate.map(|rate| rate * window.seconds);
+            let [low, gained, high] = rate.map(|rate| rate * seconds);
             let judgement = &mut site.judgement;
             let evidence = format!(
                 "its blocks are the ones that stay, in a size of which the census has gained {}",

@@ -6,6 +6,8 @@ use crate::units::{count, seconds};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TraceDiagnostic {
+    /// For this reason.
+    NoProbes(String),
     NoAllocator,
     LateAllocator,
     /// So many allocations were seen.
@@ -71,6 +73,10 @@ pub enum GapCause {
 impl fmt::Display for TraceDiagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match *self {
+            Self::NoProbes(ref reason) => &format!(
+                "Sites are missing, since there are no probes: {reason}. The rest comes from the \
+                 census and the kernel's figures."
+            ),
             Self::NoAllocator => {
                 "No allocator can be probed: the program is stripped and static, or does not use \
                  malloc, as in Go. Its regions are traced instead; if it has symbols, --pool names \

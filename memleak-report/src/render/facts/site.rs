@@ -74,7 +74,7 @@ pub fn verdict_fact(judgement: &Judgement) -> Fact {
         let bounds = judgement.bytes_per_second_low.zip(judgement.bytes_per_second_high);
         let bounds = bounds.map(|(low, high)| (change(low * scale), change(high * scale)));
         clauses.push(match bounds.filter(|(low, high)| low != high) {
-            Some((low, high)) => format!("{} (95%: {low} to {high})", rate(value)),
+            Some((low, high)) => format!("{} ({low} to {high})", rate(value)),
             None => rate(value),
         });
     }

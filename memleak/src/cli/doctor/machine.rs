@@ -5,7 +5,7 @@ use memleak_process::elf::ProbeOptions;
 use rustix::thread::CapabilitySet as Caps;
 
 use super::sheet::Sheet;
-use crate::bpf::{LinkKind, Settings, features};
+use crate::bpf::{LinkKind, Settings, features, hazards};
 use crate::session::Tracer;
 
 /// Capabilities that tracing can start without, and what is lost then.
@@ -22,14 +22,12 @@ const HELPFUL: [(Caps, &str); 4] = [
 pub fn examine(sheet: &mut Sheet, settings: &Settings) {
     sheet.heading("This machine");
     let [major, minor, patch] = features::kernel_version();
-    match features::check_kernel() {
-        Ok(()) => {
-            sheet.ok(format_args!("Linux {major}.{minor}.{patch}, {}", std::env::consts::ARCH))
-        }
-        Err(error) => return sheet.fail(error),
-    }
-    if let Err(error) = features::check_privileges() {
-        return sheet.fail(error);
+    sheet.ok(format_args!("Linux {major}.{minor}.{patch}, {}", std::env::consts::ARCH));
+    if let Err(error) = features::check_kernel() {
+        sheet.fail(error);
+        return sheet.detail(
+            "without probes, memleak says what is growing and what holds it, but names no site",
+        );
     }
     sheet.ok("privileges to load and attach eBPF programs");
     let held = features::held_capabilities();
@@ -64,7 +62,7 @@ fn links(sheet: &mut Sheet, settings: &Settings) -> bool {
             return false;
         }
     }
-    if let Some(features::Hazard { harm, fixed_in }) = features::return_probe_hazard() {
+    if let Some(hazards::Hazard { harm, fixed_in }) = hazards::return_probe_hazard() {
         sheet.warn(
             format_args!("a return probe can {harm} here, so dearer probes are used"),
             format_args!("upgrade the kernel; {fixed_in} have the fix"),

@@ -14,7 +14,7 @@ use memleak_report::model::perf_map_advice;
 use memleak_report::units;
 
 use super::sheet::Sheet;
-use crate::bpf::features;
+use crate::bpf::{features, hazards};
 
 /// What was learned of one mapped file.
 struct Module {
@@ -91,7 +91,7 @@ fn examine(
 
 impl Module {
     fn read(path: &Path, binary: &Binary, access: &Access, probe_options: &ProbeOptions) -> Self {
-        let return_probes = probe_options.return_probes && !features::return_probes_are_unsafe();
+        let return_probes = probe_options.return_probes && hazards::return_probe_hazard().is_none();
         let debug_file =
             || DebugFiles::symbol_table(binary.file(), path, binary.build_id(), access);
         Self {

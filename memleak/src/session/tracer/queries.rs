@@ -9,7 +9,7 @@ use memleak_report::model::{FileDiagnostic, Process, Released, TraceDiagnostic, 
 use rustc_hash::FxHashMap;
 
 use super::Tracer;
-use crate::bpf::features::{self, Hazard};
+use crate::bpf::hazards::{self, Hazard};
 use crate::processes::Placer;
 
 impl Tracer {
@@ -70,7 +70,7 @@ impl Tracer {
     }
 
     pub fn diagnostics(&self, counters: &Counters) -> Vec<TraceDiagnostic> {
-        let hazard = self.heap_probes().and_then(|_| features::return_probe_hazard());
+        let hazard = self.heap_probes().and_then(|_| hazards::return_probe_hazard());
         let mut diagnostics = lock(&self.manager).gaps.diagnostics(counters.unmapped_walks);
         diagnostics.extend(hazard.map(|Hazard { harm, fixed_in }| {
             TraceDiagnostic::UnsafeReturnProbes { harm, fixed_in }

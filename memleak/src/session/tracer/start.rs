@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Hooks, Tracer};
 use crate::attach::{AddressSpaces, Layouts, Modules, Probes};
-use crate::bpf::{BpfMaps, LinkKind, Ring, Settings, features, hooks};
+use crate::bpf::{BpfMaps, LinkKind, Ring, Settings, features, hazards, hooks};
 use crate::processes::{ProcessManager, Traced};
 use crate::regions::{RegionFeed, Regions};
 
@@ -58,7 +58,7 @@ impl Tracer {
         }));
 
         let return_probes =
-            settings.probe_options.return_probes && !features::return_probes_are_unsafe();
+            settings.probe_options.return_probes && hazards::return_probe_hazard().is_none();
         let probe_options = settings
             .wants(View::Heap)
             .then(|| ProbeOptions { return_probes, ..settings.probe_options.clone() });
@@ -121,8 +121,11 @@ impl Tracer {
 
 fn link_kind(settings: &Settings) -> Result<LinkKind> {
     let Some(kind) = settings.link else {
-        return features::best_link()
-            .context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS); try --mode faults");
+        return Ok(features::best_link().ok_or_else(|| {
+            features::NoProbes(
+                "this kernel has no uprobes (CONFIG_UPROBE_EVENTS); try --mode faults".into(),
+            )
+        })?);
     };
     ensure!(
         features::supports(kind),
