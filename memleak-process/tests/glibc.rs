@@ -63,6 +63,15 @@ fn an_arena_that_is_newer_than_the_regions_hides_no_other() {
 }
 
 #[test]
+fn a_heap_that_has_outgrown_the_regions_is_still_counted() {
+    let mut target = start(&[]);
+    target.ask("plant 5000 1000");
+    let (memory, before) = (target.memory(), walk(&target));
+    target.ask("plant 5000 1000");
+    assert!(Totals::of("glibc", &memory).expect("a glibc heap").count >= before.count);
+}
+
+#[test]
 fn the_total_agrees_with_mallinfo() {
     let mut target = start(&[]);
     target.ask("fill 2");

@@ -114,6 +114,10 @@ impl Memory for Metered<'_> {
         bytes.len()
     }
 
+    fn read_recent(&self, address: u64, bytes: &mut [u8]) -> usize {
+        self.memory.read_recent(address, bytes)
+    }
+
     fn shared_files(&self) -> Vec<SharedFile> {
         self.memory.shared_files()
     }

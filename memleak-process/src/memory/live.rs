@@ -15,7 +15,7 @@ use rustix::fs::{Mode, OFlags};
 use zerocopy::IntoBytes;
 
 use super::recent::RecentPages;
-use super::{Memory, Page, Region, RegionKind, SharedFile, Thread, WORD};
+use super::{MAX_ADDRESS, Memory, Page, Region, RegionKind, SharedFile, Thread, WORD};
 use super::{intersection, overlapping, smaps};
 
 /// How many of the target's files are kept open.
@@ -206,6 +206,16 @@ impl Memory for LiveMemory {
         }
         bytes[done..].fill(0);
         bytes.len() - known
+    }
+
+    fn read_recent(&self, address: u64, bytes: &mut [u8]) -> usize {
+        let range = address..address.saturating_add(bytes.len() as u64);
+        let mut is_new =
+            range.end < MAX_ADDRESS && overlapping(&self.regions, range.clone()).is_empty();
+        if is_new {
+            self.entries(range, |_, entry| is_new &= entry == Entry::Written(Page::Resident));
+        }
+        if is_new { bytes.len() - self.copy(address, bytes) } else { self.read(address, bytes) }
     }
 
     fn shared_files(&self) -> Vec<SharedFile> {

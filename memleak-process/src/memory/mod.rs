@@ -107,6 +107,12 @@ pub trait Memory {
     /// unmapped or shared.
     fn read(&self, address: u64, bytes: &mut [u8]) -> usize;
 
+    /// Like [`Self::read`] within one page, which may also have been mapped since the regions were
+    /// listed.
+    fn read_recent(&self, address: u64, bytes: &mut [u8]) -> usize {
+        self.read(address, bytes)
+    }
+
     fn shared_files(&self) -> Vec<SharedFile> {
         Vec::new()
     }
@@ -131,6 +137,13 @@ impl dyn Memory + '_ {
     pub fn words<const N: usize>(&self, address: u64) -> [u64; N] {
         let mut words = [0; N];
         self.read(address, words.as_mut_bytes());
+        words
+    }
+
+    /// See [`Memory::read_recent`].
+    pub fn recent_words<const N: usize>(&self, address: u64) -> [u64; N] {
+        let mut words = [0; N];
+        self.read_recent(address, words.as_mut_bytes());
         words
     }
 

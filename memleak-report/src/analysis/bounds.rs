@@ -15,6 +15,11 @@ pub fn fit_into(levels: &mut [(SiteKey, Level)], usage: Usage) {
     shrink(levels.iter_mut().map(|(_, level)| level).collect(), usage.virtual_bytes);
 }
 
+/// The same for all blocks and the `bytes` that a census has counted.
+pub fn fit_into_census(levels: &mut [(SiteKey, Level)], bytes: u64) {
+    shrink(levels.iter_mut().map(|(_, level)| level).collect(), bytes);
+}
+
 fn shrink(levels: Vec<&mut Level>, room: u64) {
     let total: f64 = levels.iter().map(|level| level.bytes.value).sum();
     let factor = (room as f64 / total).min(1.0);

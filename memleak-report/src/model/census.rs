@@ -7,6 +7,9 @@ use super::{Holding, Judgement, Peek, SiteHash};
 
 /// The `heap` of the groups that no allocator manages.
 pub const MAPPINGS: &str = "mappings";
+/// Two of their types.
+pub const THREAD_STACKS: &str = "thread stacks";
+pub const UNJOINED_STACKS: &str = "stacks of threads that were never joined";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Census {
@@ -167,9 +170,25 @@ impl Group {
         self.heap == MAPPINGS
     }
 
+    pub fn is_thread_stacks(&self) -> bool {
+        let name = self.type_name.as_deref().filter(|_| self.is_mapping());
+        name.is_some_and(|name| [THREAD_STACKS, UNJOINED_STACKS].contains(&name))
+    }
+
     /// Whether nothing points to most of it.
     pub fn is_lost(&self) -> bool {
         self.holding.unreferenced_bytes > Some(self.bytes / 2)
+    }
+
+    /// Whether its blocks may be those of `other`'s requests. glibc hands out a free chunk whole if
+    /// splitting it would leave too little for another.
+    pub fn is_oversize_of(&self, other: &Self) -> bool {
+        let is_next =
+            self.size.zip(other.size).is_some_and(|(own, other)| own == other.saturating_add(16));
+        is_next
+            && self.heap == "glibc"
+            && (&self.heap, &self.type_name) == (&other.heap, &other.type_name)
+            && self.count < other.count
     }
 
     pub fn mean_size(&self) -> f64 {

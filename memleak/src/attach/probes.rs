@@ -19,6 +19,8 @@ pub struct Probes {
     /// The best kind of link; a process whose main thread has gone can only have perf events.
     pub kind: LinkKind,
     pub attacher: UprobeAttacher,
+    /// How many children that are not traced have been forked.
+    pub untraced_forks: u64,
     processes: BTreeMap<AddressSpaceId, Attached>,
     closed: BTreeSet<u8>,
 }
@@ -44,6 +46,7 @@ impl Probes {
         Self {
             kind,
             attacher: UprobeAttacher::new(maps),
+            untraced_forks: 0,
             processes: BTreeMap::new(),
             closed: BTreeSet::new(),
         }
@@ -79,6 +82,12 @@ impl Probes {
         if let Some(mut process) = self.processes.remove(&space_id) {
             close_later(process.take_links(|_| true));
         }
+    }
+
+    /// Whether a child that is forked now goes on trapping. A perf event's probe leaves at its first hit.
+    pub fn are_inherited(&self) -> bool {
+        self.kind != LinkKind::Perf
+            && !slots::FREEING.clone().all(|slot| self.closed.contains(&slot))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memleak_process::clock::thread_cpu;
+use memleak_process::heap::LabelledBlock;
 use memleak_process::memory::LiveMemory;
 use memleak_process::procfs::{limit, usage};
 use memleak_process::sync::lock;
 use memleak_report::analysis::groups::{CensusHistory, Gains, figures};
+use memleak_report::analysis::hunt::BlockId;
 use memleak_report::model::{Census, CensusDiagnostic, SiteHash, Snapshot};
 use rustc_hash::FxHashMap;
 
@@ -48,6 +50,10 @@ struct Counts {
     latest: Option<Census>,
     samples: Vec<(u32, Samples)>,
     diagnostics: Vec<CensusDiagnostic>,
+    /// The blocks that the next search is asked about, with their sizes.
+    asked: Vec<(BlockId, u64)>,
+    /// Whether each was unreferenced, until that is taken.
+    answers: FxHashMap<BlockId, bool>,
 }
 
 /// What is kept of one process from count to count.
@@ -87,6 +93,23 @@ impl CensusWorker {
     /// The latest count, with verdicts.
     pub fn judged(&self) -> Option<Census> {
         lock(&self.shared).judged()
+    }
+
+    /// Has the next search for holders look at `blocks`. Returns, for those that a search has looked
+    /// at since the last call, whether nothing pointed to them.
+    pub fn ask_if_lost(&self, blocks: Vec<(BlockId, u64)>) -> FxHashMap<BlockId, bool> {
+        let mut counts = lock(&self.shared);
+        counts.asked = blocks;
+        std::mem::take(&mut counts.answers)
+    }
+
+    /// The most that `allocators` had live at the latest count, if it knew them all.
+    pub fn live_bytes(&self, allocators: &[&str]) -> Option<u64> {
+        let counts = lock(&self.shared);
+        let census = counts.latest.as_ref().filter(|_| counts.diagnostics.is_empty())?;
+        let bytes =
+            |name: &&str| census.heaps.iter().find(|it| it.name == *name).map(|it| it.bytes);
+        Some(allocators.iter().map(bytes).sum::<Option<u64>>()? + census.unread_bytes)
     }
 
     pub fn peek(&self, census: &mut Census) {
@@ -178,7 +201,17 @@ impl Rounds {
         for (&(pid, _), watched) in
             self.processes.iter_mut().filter(|(_, it)| it.counted_from <= now)
         {
-            let search = (may_search && can_search(pid, grows)).then(Search::default);
+            let mut asked = lock(shared).asked.clone();
+            asked.retain(|&((of, ..), _)| of == pid);
+            let label = |&((_, address, _), size): &(BlockId, u64)| LabelledBlock {
+                address,
+                size,
+                label: 0,
+                weight: 1.0,
+            };
+            let labelled: Vec<_> = asked.iter().map(label).collect();
+            let search = Search { pause: None, labelled: &labelled };
+            let search = (may_search && can_search(pid, grows)).then_some(search);
             let count = match watched.counter.count(pid, search, &go_on) {
                 Ok(count) => count,
                 // A process that ends, or a count that is cancelled, needs no note.
@@ -190,6 +223,10 @@ impl Rounds {
                     continue;
                 }
             };
+            if let Some(holders) = &count.holders {
+                let is_lost = |id: BlockId| holders.unreferenced.binary_search(&id.1).is_ok();
+                lock(shared).answers.extend(asked.iter().map(|&(id, _)| (id, is_lost(id))));
+            }
             let mut census = count.to_census();
             match (search, &watched.searched) {
                 (Some(_), _) => (watched.searched, searched) = (Some(census.clone()), true),

@@ -9,8 +9,9 @@ use memleak_process::sync::lock;
 use memleak_report::analysis::estimate::ratio;
 
 use super::HeapProbes;
-use super::clocks::Clocks;
+use super::clocks::{Clocks, Times};
 use super::costs::{Calibration, ProbeCosts};
+use super::forks::Forks;
 use super::span::Span;
 use crate::bpf::LinkKind;
 
@@ -18,6 +19,7 @@ use crate::bpf::LinkKind;
 pub struct CostModel {
     pub calibration: Calibration,
     clocks: Clocks,
+    pub forks: Forks,
     /// A call that is not recorded is spared its return probe too.
     declines_returns: bool,
     pub last: CounterReading,
@@ -30,11 +32,12 @@ impl CostModel {
     pub fn start(heap: &HeapProbes) -> Result<Self> {
         let calibration = Calibration::start().context("cannot measure what a probe costs here")?;
         let mut clocks = Clocks::default();
-        let last = CounterReading::take(heap, &mut clocks)?;
+        let last = CounterReading::take(heap, clocks.read(&heap.probes, false))?;
         let declines_returns = lock(&heap.probes).kind == LinkKind::Session;
         Ok(Self {
             calibration,
             clocks,
+            forks: Forks::default(),
             declines_returns,
             last,
             total: Span::default(),
@@ -43,10 +46,15 @@ impl CostModel {
     }
 
     fn advance(&mut self, heap: &HeapProbes) -> Result<()> {
-        let reading = CounterReading::take(heap, &mut self.clocks)?;
+        let reading =
+            CounterReading::take(heap, self.clocks.read(&heap.probes, self.forks.are_many()))?;
         let span = reading.since(&self.last, self.calibration.costs, self.declines_returns);
         self.total += span;
-        self.untaken += span;
+        let (now, then) = (reading.times, self.last.times);
+        let (forks, cpu) =
+            (now.untraced_forks - then.untraced_forks, now.children_cpu - then.children_cpu);
+        let of_forks = self.forks.charge(span.seconds, forks, cpu, now.probes_are_inherited);
+        self.untaken += Span { cost: span.cost + of_forks, cpu: span.cpu + of_forks, ..span };
         self.last = reading;
         Ok(())
     }
@@ -65,7 +73,7 @@ impl CostModel {
     /// The cost so far, as a share of what the budget is a share of.
     pub fn overhead(&mut self, heap: &HeapProbes) -> Result<f64> {
         self.advance(heap)?;
-        Ok(ratio(self.total.cost, self.total.seconds * self.total.cores()))
+        Ok(ratio(self.total.cost + self.forks.total(), self.total.seconds * self.total.cores()))
     }
 
     /// What the overhead would have been with every call recorded, if `seen` is the share that hit a probe.
@@ -82,15 +90,13 @@ impl CostModel {
 #[derive(Clone)]
 pub struct CounterReading {
     at: Instant,
-    /// The target's CPU time, in seconds.
-    cpu: f64,
+    times: Times,
     pub counters: Counters,
 }
 
 impl CounterReading {
-    fn take(heap: &HeapProbes, clocks: &mut Clocks) -> Result<Self> {
-        let cpu = clocks.read(&heap.probes);
-        Ok(Self { at: Instant::now(), cpu, counters: heap.maps.counters()? })
+    fn take(heap: &HeapProbes, times: Times) -> Result<Self> {
+        Ok(Self { at: Instant::now(), times, counters: heap.maps.counters()? })
     }
 
     fn since(&self, earlier: &Self, costs: ProbeCosts, declines_returns: bool) -> Span {
@@ -104,7 +110,7 @@ impl CounterReading {
         let avoidable_returns = if declines_returns { returns.min(walks) } else { 0.0 };
         Span {
             seconds: (self.at - earlier.at).as_secs_f64(),
-            cpu: (self.cpu - earlier.cpu).max(0.0),
+            cpu: (self.times.cpu - earlier.times.cpu).max(0.0),
             allocations,
             frees,
             walks,

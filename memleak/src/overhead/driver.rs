@@ -162,6 +162,10 @@ impl<'a> Driver<'a> {
     fn note_busy(&mut self) -> bool {
         let known = self.busy.len();
         self.busy.extend(self.last.slots_busier_than(BUSY, &self.recent));
+        // Nothing shows which probes the children hit.
+        if lock(&self.shared.cost_model).forks.are_many() {
+            self.busy.extend(0..=u8::MAX);
+        }
         self.recent = self.last.clone();
         self.busy.len() > known
     }

@@ -6,6 +6,7 @@ mod cost_model;
 mod costs;
 mod coverage;
 mod driver;
+mod forks;
 mod policy;
 #[cfg(test)]
 mod policy_tests;

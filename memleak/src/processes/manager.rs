@@ -145,6 +145,7 @@ impl ProcessManager {
             Change::Forked if space_id.0 == 0 => {
                 self.gaps.untraced_children += 1;
                 self.untraced_children.push(pid);
+                lock(&self.spaces.probes).untraced_forks += 1;
                 return false;
             }
             Change::Forked => {

@@ -7,12 +7,15 @@ use anyhow::Result;
 use memleak_common::stack::View;
 use memleak_report::analysis::estimate::Estimator;
 use memleak_report::analysis::{FootprintHistory, History, Level, Reading, SiteKey, bounds, net};
-use memleak_report::model::{Method, Usage};
+use memleak_report::model::{Census, Method, Usage};
+use rustc_hash::FxHashMap;
 
 use super::Plan;
 use super::hunter::Hunter;
+use super::mapping_bursts::{Facts, MappingBursts, Step};
 use super::trace::Running;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
+use crate::census::CensusWorker;
 use crate::overhead::Status;
 
 #[derive(Default)]
@@ -20,6 +23,8 @@ pub struct ViewLevels {
     pub history: History,
     /// As of the last tick.
     pub levels: Vec<(SiteKey, Level)>,
+    /// How much of each site's mappings is in memory.
+    pub resident: FxHashMap<SiteKey, u64>,
 }
 
 pub struct Aggregator {
@@ -32,6 +37,7 @@ pub struct Aggregator {
     pub reclaimer: Reclaimer,
     pub thinner: Thinner,
     pub hunter: Hunter,
+    pub mapping_bursts: MappingBursts,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
@@ -51,6 +57,7 @@ impl Aggregator {
             reclaimer: Reclaimer::new(plan.settings.limits.stacks),
             thinner: Thinner::new(plan.settings.limits.blocks, plan.budget.sampling),
             hunter: Hunter::default(),
+            mapping_bursts: MappingBursts::default(),
             method: Method::EveryCall,
             coverage: 1.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
@@ -76,27 +83,75 @@ impl Aggregator {
             controller.between_bursts(|| tracer.maps.reading(self.began.elapsed().as_secs_f64()));
         let reading = reading?;
         let mut blocks = self.block_levels(&reading, status);
+        let census = running.census.as_ref().and_then(CensusWorker::judged);
         if status.method == Method::Bursts {
-            self.hunter.tick(running, reading.seconds, status.coverage)?;
+            if let Some(bytes) =
+                running.census.as_ref().and_then(|it| it.live_bytes(&tracer.allocators()))
+            {
+                bounds::fit_into_census(&mut blocks, bytes);
+            }
+            self.hunter.tick(running, census.as_ref(), reading.seconds, status.coverage)?;
         }
         tracer.refresh_regions(thorough);
         let views = tracer.views();
-        self.views.retain(|view, _| views.contains(view));
-        for view in views {
-            let ViewLevels { history, levels } = self.views.entry(view).or_default();
+        let burst = self.mapping_bursts.window(reading.seconds);
+        self.views.retain(|view, _| views.contains(view) || *view == View::Mmap && burst.is_some());
+        for &view in &views {
+            let ViewLevels { history, levels, resident } = self.views.entry(view).or_default();
             *levels = match view {
                 View::Heap | View::Kernel => std::mem::take(&mut blocks),
                 _ => tracer.region_levels(view),
             };
-            history.push(reading.seconds, levels, usage.as_ref().map(Usage::resident_bytes));
+            if view == View::Mmap && (thorough || burst.is_some()) {
+                *resident = tracer.resident_mappings();
+            }
+            let seconds =
+                burst.filter(|_| view == View::Mmap).map_or(reading.seconds, |(_, lasted)| lasted);
+            history.push(seconds, levels, usage.as_ref().map(Usage::resident_bytes));
+        }
+        if let Some(census) =
+            census.filter(|_| !thorough && (views == [View::Heap] || burst.is_some()))
+        {
+            self.switch_mapping_hooks(tracer, &census, &reading)?;
         }
         // Before the update, since a stack that is newer than the reading would seem to hold nothing.
         if !thorough {
-            self.reclaimer.tick(tracer, &mut self.stacks, &reading)?;
+            let mappings = self.views.get(&View::Mmap).into_iter().flat_map(|view| &view.levels);
+            let kept = mappings.filter(|_| burst.is_some()).map(|(key, _)| key.stack);
+            self.reclaimer.tick(tracer, &mut self.stacks, &reading, kept)?;
             self.thinner.tick(&tracer.maps, &reading)?;
         }
         self.update_stacks(tracer)?;
         Ok(reading)
+    }
+
+    fn switch_mapping_hooks(
+        &mut self,
+        tracer: &Tracer,
+        census: &Census,
+        reading: &Reading,
+    ) -> Result<()> {
+        let grows = |view: &ViewLevels| {
+            view.levels.iter().any(|&(key, _)| view.history.judge(key).is_finding())
+        };
+        let facts = Facts {
+            seconds: reading.seconds,
+            cpu: reading.region_cpu(),
+            mappings_grow: census
+                .groups
+                .iter()
+                .any(|it| it.is_mapping() && it.judgement.is_finding()),
+            site_grows: self.views.get(&View::Mmap).is_some_and(grows),
+            slows_all_calls: tracer.why_tracepoints().is_some(),
+        };
+        match self.mapping_bursts.step(facts) {
+            Step::Begin => {
+                self.views.remove(&View::Mmap);
+                tracer.trace_regions(&[View::Mmap])
+            }
+            Step::End => tracer.end_regions(),
+            Step::Wait | Step::Forget => Ok(()),
+        }
     }
 
     fn block_levels(&mut self, reading: &Reading, status: Status) -> Vec<(SiteKey, Level)> {

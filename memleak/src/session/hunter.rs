@@ -8,7 +8,7 @@ use memleak_process::clock::monotonic_now;
 use memleak_process::memory::{LiveMemory, Memory};
 use memleak_report::analysis::estimate::Coverage;
 use memleak_report::analysis::hunt::{self, Head, Hunt, Recorded};
-use memleak_report::model::{SiteHash, Snapshot};
+use memleak_report::model::{Census, SiteHash, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::trace::Running;
@@ -27,7 +27,13 @@ impl Hunter {
         self.classes.as_ref()
     }
 
-    pub fn tick(&mut self, running: &Running, seconds: f64, coverage: Coverage) -> Result<()> {
+    pub fn tick(
+        &mut self,
+        running: &Running,
+        judged: Option<&Census>,
+        seconds: f64,
+        coverage: Coverage,
+    ) -> Result<()> {
         let Some(census) = &running.census else {
             running.controller.set_aim(Aim::Everything);
             return Ok(());
@@ -43,9 +49,11 @@ impl Hunter {
                 memories.entry(block.pid).or_insert_with(|| LiveMemory::open(block.pid).ok());
             memory.as_ref().map(|memory| head(memory, block))
         };
-        self.hunt.get_or_insert_default().observe(seconds, coverage, &classes, &blocks, read);
+        let hunt = self.hunt.get_or_insert_default();
+        hunt.observe(seconds, coverage, &classes, &blocks, read);
+        hunt.searched(&census.ask_if_lost(hunt.watched().collect()));
 
-        self.classes = census.judged().and_then(|census| hunt::aim(&census, seconds));
+        self.classes = judged.and_then(|census| hunt::aim(census, seconds));
         running.controller.set_aim(self.classes.map_or(Aim::Nothing, Aim::Classes));
         Ok(())
     }

@@ -5,6 +5,7 @@ mod assemble;
 mod blocks;
 mod hunter;
 mod inspect;
+mod mapping_bursts;
 mod notes;
 mod observer;
 mod plan;

@@ -3,8 +3,7 @@
 use memleak_common::counters::Counters;
 use memleak_common::stack::View as ViewKind;
 use memleak_report::analysis::{Level, Reading, SiteKey};
-use memleak_report::model::{Dropped, Method, Site, View};
-use rustc_hash::FxHashMap;
+use memleak_report::model::{Cost, Dropped, Method, Site, View};
 
 use super::Trace;
 use super::aggregator::{Aggregator, ViewLevels};
@@ -26,12 +25,19 @@ impl Trace {
         reading: &Reading,
     ) -> Counted {
         let has_blocks = matches!(kind, ViewKind::Heap | ViewKind::Kernel);
-        let method = if has_blocks { aggregator.method } else { Method::EveryCall };
-        let estimated = method != Method::EveryCall;
-        let resident = match kind {
-            ViewKind::Mmap => self.running.tracer.resident_mappings(),
-            _ => FxHashMap::default(),
+        let burst =
+            aggregator.mapping_bursts.window(reading.seconds).filter(|_| kind == ViewKind::Mmap);
+        let (method, coverage) = match burst {
+            Some((_, lasted)) => (Method::Bursts, lasted / reading.seconds),
+            None if has_blocks => (aggregator.method, aggregator.coverage),
+            None => (Method::EveryCall, 1.0),
         };
+        let estimated = has_blocks && method != Method::EveryCall;
+        let mut timeline = levels.history.timeline();
+        timeline
+            .seconds
+            .iter_mut()
+            .for_each(|at| *at += burst.map_or(0.0, |(began, _)| began.round()));
         let site = |&(key, level): &(SiteKey, Level)| {
             let bytes = whole(level.bytes.value);
             let before =
@@ -39,7 +45,7 @@ impl Trace {
             let site = Site {
                 backing: key.backing,
                 bytes,
-                resident_bytes: resident.get(&key).copied(),
+                resident_bytes: levels.resident.get(&key).copied(),
                 count: whole(level.count),
                 bytes_low: estimated.then(|| whole(level.bytes.low)),
                 bytes_high: estimated.then(|| whole(level.bytes.high)),
@@ -63,12 +69,19 @@ impl Trace {
         let address_space = aggregator.usage.map_or(u64::MAX, |[_, usage]| usage.virtual_bytes);
         let dropped = self.dropped(kind, &reading.counters);
         let totals = View {
-            exact: self.running.tracer.missed_nothing(kind) && !estimated && dropped.blocks == 0,
+            exact: self.running.tracer.missed_nothing(kind)
+                && method == Method::EveryCall
+                && dropped.blocks == 0,
             method,
-            coverage: if has_blocks { aggregator.coverage } else { 1.0 },
-            cost: (kind == ViewKind::Heap)
-                .then(|| self.running.controller.cost(estimated))
-                .flatten(),
+            coverage,
+            cost: match kind {
+                ViewKind::Heap => self.running.controller.cost(estimated),
+                ViewKind::Kernel => None,
+                _ => {
+                    let overhead = (reading.region_cpu() / reading.seconds * 1e6).ceil() / 1e6;
+                    Some(Cost { overhead, budget: None, every_call_overhead: None })
+                }
+            },
             dropped,
             bytes: total(|site| Some(site.bytes)),
             count: total(|site| Some(site.count)),
@@ -76,7 +89,7 @@ impl Trace {
             bytes_high: estimated.then(|| total(|site| site.bytes_high).min(address_space)),
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
             allocated_count: Some(total(|site| site.allocated_count)),
-            timeline: Some(levels.history.timeline()),
+            timeline: Some(timeline),
             ..View::default()
         };
         Counted { kind, totals, sites }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
+use memleak_report::model::{THREAD_STACKS, UNJOINED_STACKS};
 use rustc_hash::FxHashMap;
 
 use super::{Group, Kind, MAPPINGS};
@@ -66,8 +67,8 @@ pub fn groups(
     let taken: RangeSet = heaps.iter().chain(stack_ranges).collect();
     for stack in stacks {
         let name = match stack.state {
-            State::Running => "thread stacks",
-            State::NeverJoined => "stacks of threads that were never joined",
+            State::Running => THREAD_STACKS,
+            State::NeverJoined => UNJOINED_STACKS,
             State::Cached => "stacks kept for new threads",
         };
         let bytes = resident_bytes(memory, &mut residency, std::iter::once(stack.range.clone()));

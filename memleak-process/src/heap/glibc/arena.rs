@@ -145,15 +145,18 @@ impl Arenas {
     fn add_heaps(&mut self, memory: &dyn Memory, anonymous: &RangeSet, state: u64, field: u64) {
         let top = memory.word(field);
         let Some(span) =
-            HEAP_SPANS.into_iter().find(|span| memory.word(top & !(span - 1)) == state)
+            HEAP_SPANS.into_iter().find(|span| memory.recent_words(top & !(span - 1)) == [state])
         else {
             return;
         };
         let mut heap = top & !(span - 1);
-        while self.heaps.len() < MAX_HEAPS {
-            let [owner, previous, size, accessible] = memory.words(heap);
-            let sound = owner == state && size <= accessible && accessible <= span;
-            let Some(mapped) = anonymous.around(heap).filter(|_| sound) else { return };
+        for _ in self.heaps.len()..MAX_HEAPS {
+            let [owner, previous, size, accessible] = memory.recent_words(heap);
+            if owner != state || size > accessible || accessible > span {
+                return;
+            }
+            // One that is newer than the list of regions is not counted, but leads to the others.
+            let mapped = anonymous.around(heap).unwrap_or(heap..heap);
             let first = if previous == 0 { field + END } else { heap + state % PAGE };
             self.heaps.push(Heap {
                 chunks: first.max(heap).next_multiple_of(HEADER)..mapped.end.min(heap + size),
@@ -176,7 +179,7 @@ fn main_heap(memory: &dyn Memory, anonymous: &RangeSet, field: u64) -> Option<Ra
     let lengths = || SYSTEM_BYTES.map(|offset| memory.word(field + offset));
     let exact = (0..MAX_TRIES).find_map(|_| {
         let (before, top) = (lengths(), memory.word(field));
-        let end = top.checked_add(memory.words::<2>(top)[1] & !FLAGS)?;
+        let end = top.checked_add(memory.recent_words::<2>(top)[1] & !FLAGS)?;
         (end < MAX_ADDRESS && end.is_multiple_of(PAGE) && lengths() == before).then_some(())?;
         ending_at(end, before).find(|heap| memory.word(heap.start + WORD) & 15 == PREVIOUS_IN_USE)
     });

@@ -22,7 +22,6 @@ pub fn for_cluster(snapshot: &Snapshot, cluster: &Cluster) -> String {
             _ if snapshot.views().next().is_none() => {
                 "look at the code that fills its holder; naming the site takes probes"
             }
-            Some(lead) if lead.is_mapping() => "--mode mmap shows who maps it",
             Some(lead) if !lead.sites.is_empty() => {
                 "keep tracing, to tell which of the sites it is"
             }
@@ -33,6 +32,9 @@ pub fn for_cluster(snapshot: &Snapshot, cluster: &Cluster) -> String {
     match holder {
         _ if is_lost => {
             "nothing points to these blocks: find the path that skips their free".into()
+        }
+        _ if lead.is_some_and(|lead| lead.is_thread_stacks()) => {
+            "see that the threads that are started here end, and join or detach them".into()
         }
         _ if lead.is_some_and(|lead| lead.is_mapping()) => {
             "find the path that skips their release".into()

@@ -1,7 +1,5 @@
 //! One finding for each cause: the groups that hang off one another, and the sites that feed them.
 
-use std::collections::BTreeMap;
-
 use super::{advice, climb, is_growing};
 use crate::model::{
     Cause, Finding, FindingCause, Group, Judgement, Site, SiteHash, Snapshot, ViewKind,
@@ -41,35 +39,58 @@ pub fn link_sites(snapshot: &mut Snapshot) {
             group.sites.push(site.id);
         }
     }
+    // A site whose blocks differ in size feeds several groups.
+    let is_alone =
+        |it: &&mut Group| is_growing(&it.judgement) && it.sites.is_empty() && it.part_of.is_none();
+    for group in census.groups.iter_mut().filter(is_alone).filter(|_| heap.exact) {
+        let feeds = |site: &&Site| site.sizes.iter().any(|it| group.serves(it.size));
+        let sites = heap.sites.iter().filter(|site| is_growing(&site.judgement)).filter(feeds);
+        let fastest = sites.max_by(|a, b| rate(&a.judgement).total_cmp(&rate(&b.judgement)));
+        group.sites.extend(fastest.map(|site| site.id));
+    }
 }
 
-pub fn clusters(snapshot: &Snapshot) -> Vec<Cluster<'_>> {
-    let groups = snapshot.groups();
-    let growing_sites = |group: &Group| -> Vec<&Site> {
-        let sites = group.sites.iter().filter_map(|&id| snapshot.site(id));
-        sites.filter(|site| is_growing(&site.judgement)).collect()
+/// Whether two growing groups, each with its growing sites, have one cause.
+fn are_related(snapshot: &Snapshot, (a, a_sites): &Fed, (b, b_sites): &Fed) -> bool {
+    let shares_site = a_sites.iter().any(|site| b_sites.iter().any(|other| site.id == other.id));
+    // The C library keeps a small block for each thread.
+    let starts_threads = |site: &&Site| {
+        let mut frames = site.stack.iter().filter_map(|&index| snapshot.frames.get(index));
+        frames.any(|frame| frame.function.as_ref().is_some_and(|it| it.contains("pthread_create")))
     };
-    let grows = |group: &Group| is_growing(&group.judgement) || !growing_sites(group).is_empty();
-    let holder =
-        |group: &&Group| groups.iter().find(|it| Some(it.key) == group.part_of && grows(it));
-    let mut clusters = BTreeMap::<_, Cluster>::new();
-    for group in groups.iter().filter(|group| grows(group)) {
-        // Groups may hold each other in a ring, in which the lowest key stands for all.
-        let way: Vec<_> =
-            std::iter::successors(Some(group), holder).take(2 * groups.len()).collect();
-        let root = way[(way.len() - 1).min(groups.len())..].iter().map(|it| it.key).min();
-        let cluster = clusters.entry(root.filter(|_| !group.is_mapping())).or_default();
-        let mut sites = growing_sites(group);
-        sites.retain(|site| cluster.sites.iter().all(|known| known.id != site.id));
-        let of_sites = sites.iter().map(|site| rate(&site.judgement)).sum();
-        cluster.rate +=
-            if is_growing(&group.judgement) { rate(&group.judgement) } else { of_sites };
-        cluster.groups.push(group);
-        cluster.sites.extend(sites);
-    }
+    a.part_of == Some(b.key)
+        || shares_site
+        || a.is_oversize_of(b) && a_sites.is_empty()
+        || b.is_mapping()
+            && (a.is_mapping() || b.is_thread_stacks() && a_sites.iter().any(starts_threads))
+}
 
-    let mut mappings = Cluster { is_mappings: true, ..clusters.remove(&None).unwrap_or_default() };
-    let mut clusters: Vec<_> = clusters.into_values().collect();
+type Fed<'a> = (&'a Group, Vec<&'a Site>);
+
+pub fn clusters<'a>(snapshot: &'a Snapshot) -> Vec<Cluster<'a>> {
+    let groups = snapshot.groups();
+    let fed = |group: &'a Group| -> Fed {
+        let sites = group.sites.iter().filter_map(|&id| snapshot.site(id));
+        (group, sites.filter(|site| is_growing(&site.judgement)).collect())
+    };
+    let mut rest: Vec<_> = groups.iter().rev().map(fed).collect();
+    rest.retain(|(group, sites)| is_growing(&group.judgement) || !sites.is_empty());
+    let (mut clusters, mut mappings) = (Vec::new(), Cluster::default());
+    while let Some(first) = rest.pop() {
+        let (mut cluster, mut open) = (Cluster::default(), vec![first]);
+        while let Some(next) = open.pop() {
+            let is_related =
+                |it: &mut Fed| are_related(snapshot, it, &next) || are_related(snapshot, &next, it);
+            open.extend(rest.extract_if(.., is_related));
+            cluster.add(next);
+        }
+        match cluster.groups.iter().any(|group| group.is_mapping()) {
+            true => mappings = cluster,
+            false => clusters.push(cluster),
+        }
+    }
+    mappings.is_mappings = true;
+
     let is_linked = |site: &Site| groups.iter().any(|group| group.sites.contains(&site.id));
     for (kind, view) in snapshot.views() {
         let sites = view.sites.iter().filter(|it| is_growing(&it.judgement) && !is_linked(it));
@@ -91,7 +112,19 @@ pub fn clusters(snapshot: &Snapshot) -> Vec<Cluster<'_>> {
     clusters
 }
 
-impl Cluster<'_> {
+impl<'a> Cluster<'a> {
+    fn add(&mut self, (group, mut sites): Fed<'a>) {
+        sites.retain(|site| self.sites.iter().all(|known| known.id != site.id));
+        self.groups.push(group);
+        self.sites.extend(sites);
+        // A site counts through its groups, unless none of them is seen to grow.
+        let grows = |site: &&&Site| {
+            self.groups.iter().any(|it| is_growing(&it.judgement) && it.sites.contains(&site.id))
+        };
+        let sites = self.sites.iter().filter(|site| !grows(site)).map(|site| &site.judgement);
+        self.rate = self.groups.iter().map(|group| &group.judgement).chain(sites).map(rate).sum();
+    }
+
     /// The group that holds most names the finding, unless it is only a container's own node.
     fn put_in_order(&mut self) {
         self.groups.sort_by_key(|group| {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Hunt;
 use super::attribute::Attribution;
 use crate::analysis::estimate::ratio;
-use crate::model::{Pattern, SiteHash, Snapshot};
+use crate::model::{Pattern, SiteHash, Snapshot, Verdict};
 use crate::units;
 
 impl Hunt {
@@ -20,20 +20,25 @@ impl Hunt {
         let Snapshot { heap: Some(heap), census: Some(census), .. } = snapshot else {
             return;
         };
-        let targets: Vec<_> = super::targets(census, seconds).map(|group| group.key).collect();
+        let mut answers = FxHashMap::default();
+        for groups in super::targets(census, seconds) {
+            let (attribution, grows) =
+                (self.attribute(&groups), groups[0].judgement.verdict == Verdict::Growing);
+            answers.extend(groups.iter().map(|group| (group.key, (attribution.clone(), grows))));
+        }
         let mut rates = FxHashMap::<SiteHash, [f64; 3]>::default();
-        for group in census.groups.iter_mut().filter(|group| targets.contains(&group.key)) {
-            let Attribution { sure, candidates, wait_seconds } = self.attribute(group);
+        for group in &mut census.groups {
+            let Some((attribution, grows)) = answers.remove(&group.key) else { continue };
+            let Attribution { sure, candidates, wait_seconds } = attribution;
             let stacks = sure.iter().map(|&(stack, _)| stack).chain(candidates);
             group.sites = stacks.filter_map(&site_id).collect();
             group.seconds_to_site = wait_seconds.map(f64::ceil);
+            let rate = group.judgement.rate().filter(|_| grows).unwrap_or_default();
             for (id, share) in
                 sure.into_iter().filter_map(|(it, share)| Some((site_id(it)?, share)))
             {
                 let parts = rates.entry(id).or_default().iter_mut();
-                parts
-                    .zip(group.judgement.rate().unwrap_or_default())
-                    .for_each(|(sum, all)| *sum += all * share);
+                parts.zip(rate).for_each(|(sum, all)| *sum += all * share);
             }
         }
         for site in &mut heap.sites {

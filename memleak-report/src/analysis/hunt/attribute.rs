@@ -17,7 +17,7 @@ const MIN_SURVIVORS: usize = 2;
 const AGES: [f64; 3] = [3.0, 10.0, 30.0];
 
 /// The sites of one group.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attribution {
     /// Those that make it grow, each with its share.
     pub sure: Vec<(StackId, f64)>,
@@ -31,6 +31,9 @@ pub struct Attribution {
 #[derive(Default)]
 struct Evidence {
     ages: Vec<f64>,
+    /// Of those that are alive: how many are known to be unreferenced, and how many to be held.
+    lost: usize,
+    held: usize,
     deaths: usize,
     settled: f64,
 }
@@ -45,21 +48,34 @@ impl Evidence {
         self.settled * ratio(self.ages.len() as f64, (self.ages.len() + self.deaths) as f64)
     }
 
+    fn loses_all(&self) -> bool {
+        self.lost > 3 * (self.held + self.deaths)
+    }
+
+    fn lost_blocks(&self) -> f64 {
+        self.survivors() * ratio(self.lost as f64, (self.lost + self.held) as f64)
+    }
+
     fn has_lasted(&self, seconds: f64) -> bool {
         self.ages.iter().filter(|&&age| age >= seconds).count() >= MIN_SURVIVORS
     }
 }
 
 impl Hunt {
-    pub fn attribute(&self, group: &Group) -> Attribution {
-        let classes: Vec<_> = classes(group).collect();
-        let Some(coverage) = classes.last().and_then(|class| self.classes.get(class)) else {
+    /// `groups` is one of the [`targets`](super::targets).
+    pub fn attribute(&self, groups: &[&Group]) -> Attribution {
+        let classes: Vec<_> = groups.iter().copied().flat_map(classes).collect();
+        let Some(coverage) = classes.first().and_then(|class| self.classes.get(class)) else {
             return Attribution::default();
         };
         let mut sites = FxHashMap::<StackId, Evidence>::default();
         for ((stack, _), watch) in self.sites.iter().filter(|((_, it), _)| classes.contains(it)) {
             let site = sites.entry(*stack).or_default();
-            site.ages.extend(watch.alive.values().map(|(born, _)| self.seconds - born));
+            for block in watch.alive.values() {
+                site.ages.push(self.seconds - block.born);
+                site.lost += usize::from(block.is_lost == Some(true));
+                site.held += usize::from(block.is_lost == Some(false));
+            }
             (site.deaths, site.settled) =
                 (site.deaths + watch.deaths, site.settled + watch.settled);
         }
@@ -69,9 +85,26 @@ impl Hunt {
             b.keeps_all().cmp(&a.keeps_all()).then(by_survivors).then(a_stack.cmp(b_stack))
         });
 
-        let blocks_per_second = group.judgement.bytes_per_second.unwrap_or(0.0) / group.mean_size();
+        let gain = |it: &&Group| it.judgement.bytes_per_second.unwrap_or(0.0) / it.mean_size();
+        let blocks_per_second: f64 = groups.iter().map(gain).sum();
         let expected = blocks_per_second * coverage.traced_seconds;
-        let sure = if expected >= MIN_EXPECTED { explain(&sites, expected) } else { Vec::new() };
+        if std::env::var_os("HUNT").is_some() {
+            eprintln!(
+                "{:.0} {:?} exp {expected:.1} {coverage:?} {:?}",
+                self.seconds,
+                groups[0].size,
+                sites
+                    .iter()
+                    .take(5)
+                    .map(|(_, s)| (s.ages.len(), s.lost, s.held, s.deaths, s.settled))
+                    .collect::<Vec<_>>()
+            );
+        }
+        let sure = match groups[0].is_lost() {
+            true => explain_lost(&sites, expected),
+            false if expected >= MIN_EXPECTED => explain(&sites, expected),
+            false => Vec::new(),
+        };
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
         let wait = (MIN_EXPECTED_IF_MORTAL - expected) / (blocks_per_second * coverage.share());
         Attribution {
@@ -111,4 +144,22 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
         }
         _ => Vec::new(),
     }
+}
+
+/// The same for blocks that nothing points to, which need not be waited for.
+fn explain_lost(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> {
+    let mut losers: Vec<_> = sites.iter().filter(|(_, site)| site.lost > 0).collect();
+    losers.sort_by_key(|(_, site)| std::cmp::Reverse((site.loses_all(), site.lost)));
+    // Any other may only have left an address to the leak, so it takes more to name it.
+    let is_sure = |place: usize, site: &Evidence| match (place, site.loses_all()) {
+        (0, true) => site.lost >= MIN_SURVIVORS || losers.len() == 1,
+        (0, false) => {
+            site.lost >= MIN_SURVIVORS
+                && expected >= MIN_EXPECTED_IF_MORTAL
+                && site.lost_blocks() >= expected / 5.0
+        }
+        (_, loses_all) => loses_all && site.lost > MIN_SURVIVORS,
+    };
+    let sure = losers.iter().enumerate().filter(|&(place, (_, site))| is_sure(place, site));
+    sure.map(|(_, (stack, site))| (*stack, site.lost_blocks())).collect()
 }

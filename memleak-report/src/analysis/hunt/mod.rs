@@ -3,7 +3,8 @@
 //! The probes are aimed at the size classes of those groups. Several sites may allocate in one, so
 //! the blocks that were recorded are watched: a leak's stay as they are, and the others are freed,
 //! are handed out again, or get other contents. That an address is still in use proves nothing,
-//! since a leak of the same size takes over the addresses of its neighbours.
+//! since a leak of the same size takes over the addresses of its neighbours. Where nothing points to
+//! a group, its site is the one whose blocks nothing points to.
 
 mod apply;
 mod attribute;
@@ -54,11 +55,22 @@ pub struct Hunt {
     sites: FxHashMap<(StackId, SizeClass), Watch>,
 }
 
+/// A block's process, address and stamp.
+pub type BlockId = (u32, u64, u64);
+
+#[derive(Clone, Copy)]
+struct Watched {
+    born: f64,
+    size: u64,
+    head: Head,
+    /// Whether the last search for holders found no pointer to it; `None` before the first.
+    is_lost: Option<bool>,
+}
+
 /// What has become of one site's blocks of one class.
 #[derive(Default)]
 struct Watch {
-    /// By process, address and stamp, with the time of birth and the contents.
-    alive: FxHashMap<(u32, u64, u64), (f64, Head)>,
+    alive: FxHashMap<BlockId, Watched>,
     deaths: usize,
     /// The blocks that have settled, watched or not, scaled up for sampling.
     settled: f64,
@@ -83,27 +95,49 @@ pub fn classes(group: &Group) -> impl Iterator<Item = SizeClass> + use<> {
     range.into_iter().flatten().map(SizeClass)
 }
 
-/// The groups whose sites are sought, `seconds` after the attach. The sites of a group that only
-/// hangs off another would add little, and each class that is aimed at costs coverage.
-pub fn targets(census: &Census, seconds: f64) -> impl Iterator<Item = &Group> {
-    let is_suspect = move |group: &Group| {
+/// The groups whose sites are sought, `seconds` after the attach, each followed by the one that has
+/// its oversize blocks. The sites of a group that only hangs off another would add little, and each
+/// class that is aimed at costs coverage.
+pub fn targets(census: &Census, seconds: f64) -> Vec<Vec<&Group>> {
+    let is_suspect = |group: &&Group| {
         let is_lost = group.is_lost() && group.holding.unreferenced_bytes >= Some(MUCH_LOST);
         group.judgement.verdict == Verdict::Growing || is_lost && seconds < LOST_SECONDS
     };
-    let is_part = move |group: &Group| {
+    let is_part = |group: &&Group| {
         let whole = group.part_of.and_then(|key| census.group(key));
-        whole.is_some_and(|whole| is_suspect(whole) && classes(whole).next().is_some())
+        whole.is_some_and(|whole| is_suspect(&whole) && classes(whole).next().is_some())
     };
-    census.groups.iter().filter(move |group| is_suspect(group) && !is_part(group))
+    let mut rest: Vec<_> =
+        census.groups.iter().filter(|it| is_suspect(it) && !is_part(it)).collect();
+    rest.sort_by_key(|group| std::cmp::Reverse(group.size));
+    let mut targets = Vec::new();
+    while let Some(lead) = rest.pop() {
+        let oversize = rest.extract_if(.., |group| group.is_oversize_of(lead));
+        targets.push(std::iter::once(lead).chain(oversize).collect());
+    }
+    targets
 }
 
 /// What the probes should record, unless there is nothing to aim at.
 pub fn aim(census: &Census, seconds: f64) -> Option<ClassSet> {
-    let classes: Vec<_> = targets(census, seconds).flat_map(classes).collect();
+    let classes: Vec<_> =
+        targets(census, seconds).into_iter().flatten().flat_map(classes).collect();
     (!classes.is_empty()).then(|| classes.into_iter().collect())
 }
 
 impl Hunt {
+    /// The blocks that seem to be alive, with their sizes.
+    pub fn watched(&self) -> impl Iterator<Item = (BlockId, u64)> {
+        self.sites.values().flat_map(|watch| &watch.alive).map(|(&id, block)| (id, block.size))
+    }
+
+    /// Takes in which of them a search for holders found to be unreferenced.
+    pub fn searched(&mut self, is_lost: &FxHashMap<BlockId, bool>) {
+        for (id, block) in self.sites.values_mut().flat_map(|watch| &mut watch.alive) {
+            block.is_lost = is_lost.get(id).copied().or(block.is_lost);
+        }
+    }
+
     /// Takes in the recorded `blocks` of the classes in `aim`, which held since the last call.
     pub fn observe(
         &mut self,
@@ -129,15 +163,17 @@ impl Hunt {
             let (watch, before) =
                 (self.sites.entry(site).or_default(), before.entry(site).or_default());
             match before.remove(&key) {
-                Some((born, head)) if read(block).is_none_or(|now| is_same(&head, &now)) => {
-                    watch.alive.insert(key, (born, head));
+                Some(known) if read(block).is_none_or(|now| is_same(&known.head, &now)) => {
+                    watch.alive.insert(key, known);
                 }
                 Some(_) => watch.deaths += 1,
                 // An older block may be long dead, and have left its address to the leak.
                 None if (last..seconds).contains(&(block.born + SETTLED_SECONDS)) => {
                     watch.settled += block.weight;
                     if watch.alive.len() + before.len() < MAX_WATCHED {
-                        watch.alive.extend(read(block).map(|head| (key, (block.born, head))));
+                        let Recorded { born, size, .. } = *block;
+                        let watched = |head| (key, Watched { born, size, head, is_lost: None });
+                        watch.alive.extend(read(block).map(watched));
                     }
                 }
                 None => {}

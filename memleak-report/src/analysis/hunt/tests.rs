@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::Judgement;
+use crate::model::{Holding, Judgement};
 
 const SIZE: u64 = 1000;
 const COVERAGE: f64 = 0.04;
@@ -9,7 +9,7 @@ type Habit = (f64, f64, f64);
 
 /// The sites that were ever named, by their place in `habits`. Free addresses are handed out again
 /// last in, first out, so a leak takes over those of its neighbours.
-fn named(seed: u64, habits: &[Habit], seconds: u32) -> Vec<u64> {
+fn named(seed: u64, habits: &[Habit], seconds: u32, is_lost: bool) -> Vec<u64> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let rate: f64 = habits.iter().map(|(rate, _, leaked)| rate * leaked).sum();
     let judgement =
@@ -20,6 +20,7 @@ fn named(seed: u64, habits: &[Habit], seconds: u32) -> Vec<u64> {
         count: 1,
         bytes: SIZE,
         judgement,
+        holding: Holding { unreferenced_bytes: is_lost.then_some(SIZE), ..Holding::default() },
         ..Group::default()
     };
     let class = classes(&group).next().unwrap();
@@ -28,6 +29,7 @@ fn named(seed: u64, habits: &[Habit], seconds: u32) -> Vec<u64> {
     let (mut contents, mut free, mut deaths) =
         (Vec::<u64>::new(), Vec::new(), Vec::<(f64, usize)>::new());
     let mut records = FxHashMap::<usize, Recorded>::default();
+    let mut leaked_at = rustc_hash::FxHashSet::default();
     for step in -2000..100 * i64::from(seconds) {
         let (now, is_traced) = (step as f64 / 100.0, step >= 0 && rng.f64() < COVERAGE);
         for (_, address) in deaths.extract_if(.., |&mut (death, _)| death <= now) {
@@ -54,7 +56,7 @@ fn named(seed: u64, habits: &[Habit], seconds: u32) -> Vec<u64> {
             match (rng.f64() < leaked, life) {
                 (false, 0.0) => free.push(address),
                 (false, _) => deaths.push((now + life * rng.f64(), address)),
-                (true, _) => {}
+                (true, _) => _ = leaked_at.insert(address as u64),
             }
             if is_traced {
                 records.insert(address, block);
@@ -70,7 +72,12 @@ fn named(seed: u64, habits: &[Habit], seconds: u32) -> Vec<u64> {
             hunt.observe(now, coverage, &aim, &blocks, |block| {
                 Some([contents[block.address as usize]; 8])
             });
-            named.extend(hunt.attribute(&group).sure.iter().map(|(stack, _)| stack.0));
+            if is_lost && step % 500 == 0 {
+                let answers =
+                    hunt.watched().map(|(id, _)| (id, leaked_at.contains(&id.1))).collect();
+                hunt.searched(&answers);
+            }
+            named.extend(hunt.attribute(&[&group]).sure.iter().map(|(stack, _)| stack.0));
         }
     }
     named.sort_unstable();
@@ -88,11 +95,11 @@ fn the_leak_is_named_and_the_sites_whose_addresses_it_takes_are_not() {
         (&[(100.0, 0.0, 0.05), cache], 90),
         (&[(100.0, 2.0, 0.1)], 30),
     ];
-    for (habits, seconds) in cases {
-        let runs: Vec<_> = (0..20).map(|seed| named(seed, habits, seconds)).collect();
+    for ((habits, seconds), is_lost) in cases.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let runs: Vec<_> = (0..20).map(|seed| named(seed, habits, seconds, is_lost)).collect();
         let found = runs.iter().filter(|named| named.contains(&0)).count();
         let blamed = runs.iter().filter(|named| named.iter().any(|&site| site != 0)).count();
-        assert!(found >= 18 && blamed <= 1, "{habits:?}: {runs:?}");
+        assert!(found >= 18 && blamed <= 1, "{habits:?}, {is_lost}: {runs:?}");
     }
 }
 

@@ -114,7 +114,7 @@ impl Tracer {
     }
 
     /// Switches on the region views among `views`.
-    fn trace_regions(&self, views: &[View]) -> Result<()> {
+    pub fn trace_regions(&self, views: &[View]) -> Result<()> {
         let mut hooks = lock(&self.hooks);
         let new: Vec<_> = REGION_VIEWS.into_iter().filter(|view| views.contains(view)).collect();
         if new.is_empty() {
@@ -141,15 +141,20 @@ impl Tracer {
     /// The region views' hooks run for the whole host and are outside the budget, so those that
     /// nobody asked for go as soon as there is an allocator to probe.
     fn end_unasked_regions(&self) -> Result<()> {
-        let mut hooks = lock(&self.hooks);
-        if !hooks.regions_unasked || lock(&self.manager).spaces.allocators.is_empty() {
+        if !lock(&self.hooks).regions_unasked || lock(&self.manager).spaces.allocators.is_empty() {
             return Ok(());
         }
+        lock(&self.manager).gaps.late_allocator = true;
+        self.end_regions()
+    }
+
+    /// Switches off all region views.
+    pub fn end_regions(&self) -> Result<()> {
+        let mut hooks = lock(&self.hooks);
         hooks.syscalls = None;
         hooks::detach_regions(&mut hooks.ebpf)?;
         hooks.views.retain(|view| !REGION_VIEWS.contains(view));
         hooks.regions_unasked = false;
-        lock(&self.manager).gaps.late_allocator = true;
         lock(&self.regions).stop();
         Ok(())
     }

@@ -32,12 +32,14 @@ impl Reclaimer {
         }
     }
 
-    /// If room is short, drops the stacks that hold nothing and made no call since the last tick.
+    /// If room is short, drops the stacks that hold nothing and made no call since the last tick,
+    /// unless they are to be `kept`.
     pub fn tick(
         &mut self,
         tracer: &Tracer,
         stacks: &mut Stacks,
         reading: &Reading,
+        kept: impl Iterator<Item = StackId>,
     ) -> io::Result<()> {
         let crowded = stacks.stored.max(reading.site_counters.len() / CLASSES_PER_STACK as usize)
             > self.roomy;
@@ -50,6 +52,7 @@ impl Reclaimer {
         let mut in_use = self.busy_stacks(reading);
         self.sites_dropped += self.activity.keys().filter(|id| !in_use.contains(id)).count() as u64;
         in_use.extend(lock(&tracer.regions).regions.stacks());
+        in_use.extend(kept);
         for id in stacks.reclaim(&tracer.maps, &in_use)? {
             lock(&tracer.regions).regions.forget_stack(id);
         }
