@@ -4,6 +4,7 @@
 //! The product is the `memleak` program; this crate promises no stable Rust API.
 
 pub mod clock;
+pub mod containers;
 pub mod elf;
 pub mod heap;
 pub mod memory;

@@ -12,6 +12,7 @@ mod processes;
 mod regions;
 mod runtime;
 mod session;
+mod watch;
 
 use std::process::ExitCode;
 

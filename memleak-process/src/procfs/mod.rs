@@ -1,6 +1,7 @@
 //! What `/proc` says of a process, and the safe way to the files that it has mapped.
 
 mod access;
+pub mod cgroup;
 pub mod code;
 pub mod limit;
 pub mod maps;

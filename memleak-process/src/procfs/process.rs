@@ -102,7 +102,7 @@ impl Process {
 
     /// What to call it in a report.
     pub fn name(&self) -> String {
-        name(self.pid).unwrap_or_else(|| self.pid.to_string())
+        stat(self.pid).map_or_else(|| self.pid.to_string(), whole_name)
     }
 }
 
@@ -129,11 +129,11 @@ pub fn stat(pid: u32) -> Option<Stat> {
 }
 
 /// The kernel keeps 15 bytes of a name; one of the others may have the rest.
-fn name(pid: u32) -> Option<String> {
-    let stat = stat(pid)?;
-    let whole = names(&stat)
-        .find(|name| stat.comm.len() == 15 && name.len() > 15 && name.starts_with(&stat.comm));
-    Some(whole.unwrap_or(stat.comm))
+pub fn whole_name(stat: Stat) -> String {
+    if stat.comm.len() != 15 {
+        return stat.comm;
+    }
+    names(&stat).find(|name| name.len() > 15 && name.starts_with(&stat.comm)).unwrap_or(stat.comm)
 }
 
 /// What a process goes by, as for `pidof`: the kernel's name, its first word's, its executable's.
@@ -167,17 +167,21 @@ fn start_time(stat: &Stat) -> Result<Timestamp> {
         ))
 }
 
+/// Every process but memleak.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let own = std::process::id();
+    entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(move |&pid| pid != own)
+}
+
+/// Whether it is neither a kernel thread nor a process that has exited.
+pub fn runs_user_code(stat: &Stat) -> bool {
+    stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && (stat.state != 'Z' || stat.num_threads > 1)
+}
+
 /// Every running process of user code but memleak.
 pub fn all() -> Vec<Stat> {
-    let names =
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let pids = names
-        .filter_map(|name| name.to_str()?.parse().ok())
-        .filter(|&pid| pid != std::process::id());
-    let running = |stat: &Stat| stat.state != 'Z' || stat.num_threads > 1;
-    pids.filter_map(stat)
-        .filter(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && running(stat))
-        .collect()
+    pids().filter_map(stat).filter(runs_user_code).collect()
 }
 
 /// The children of `parents`, their children and so on, without `parents` themselves.

@@ -11,6 +11,7 @@ pub mod hunt;
 mod level;
 mod matching;
 pub mod net;
+pub mod ps;
 mod rank;
 mod reading;
 pub mod reconcile;

@@ -2,12 +2,14 @@
 
 mod assessment;
 mod census;
+mod container;
 mod cost;
 mod diagnostics;
 mod frame_remapper;
 mod holding;
 mod judgement;
 mod memory;
+pub mod ps;
 pub mod read;
 mod sizes;
 mod snapshot;
@@ -15,6 +17,7 @@ mod target;
 
 pub use assessment::*;
 pub use census::*;
+pub use container::*;
 pub use cost::*;
 pub use diagnostics::*;
 pub use frame_remapper::FrameRemapper;

@@ -10,6 +10,7 @@ mod markup;
 mod options;
 mod pprof;
 pub mod prometheus;
+pub mod ps;
 mod select;
 mod stack;
 mod text;

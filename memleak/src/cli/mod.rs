@@ -10,6 +10,7 @@ mod ignore;
 mod inspect;
 mod live;
 mod output;
+mod ps;
 mod record;
 mod report;
 mod saved;
@@ -33,6 +34,7 @@ pub enum Outcome {
 
 const EXAMPLES: &str = "\
 Examples:
+  sudo memleak ps                           which processes are growing
   sudo memleak census -p 4242               what fills the heap now, and what holds it
   sudo memleak -p 4242                      a report every 5 s, growing sites first
   sudo memleak --unit api 1m 10             ten reports on a service, a minute apart
@@ -55,6 +57,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Ps(ps::Args),
     Census(census::Args),
     Record(record::Args),
     Report(report::Args),
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         None => live::run(cli.live),
+        Some(Command::Ps(args)) => ps::run(args),
         Some(Command::Census(args)) => census::run(args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Report(args)) => report::run(args),

@@ -85,13 +85,7 @@ impl OutputArgs {
             view: self.view,
             combined_only: self.combined_only,
             sizes: self.sizes,
-            colour: matches!(sink, Sink::Stdout)
-                && sink.is_terminal()
-                && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
-            columns: rustix::termios::tcgetwinsize(io::stdout())
-                .ok()
-                .map(|size| size.ws_col.into())
-                .filter(|_| matches!(sink, Sink::Stdout)),
+            ..options_for(&sink)
         };
         Ok(Output {
             format,
@@ -103,6 +97,19 @@ impl OutputArgs {
             views_mentioned: false,
             closed: false,
         })
+    }
+}
+
+/// The colour and the width that suit a destination.
+pub fn options_for(sink: &Sink) -> Options {
+    let is_stdout = matches!(sink, Sink::Stdout);
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| is_stdout);
+    Options {
+        colour: is_stdout
+            && sink.is_terminal()
+            && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
+        columns: size.map(|size| size.ws_col.into()),
+        ..Options::default()
     }
 }
 

@@ -201,7 +201,8 @@ impl TraceArgs {
             None if self.kernel => self.target.plan(Subject::Kernel),
             None if self.target.select.selector().is_none() => {
                 bail!(
-                    "name what to trace: -p PID, --name NAME, -c 'CMD' or --kernel; --help has examples"
+                    "name what to trace: -p PID, --name NAME, -c 'CMD' or --kernel; \
+                     `memleak ps` shows which processes are growing, and --help has examples"
                 )
             }
             None => self.target.resolve()?,

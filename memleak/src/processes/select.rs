@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use memleak_process::procfs::cgroup::{self, Systemd};
 use memleak_process::procfs::process::{self, NotRunning, Process};
 use memleak_process::procfs::usage::read_lossy;
 use procfs::process::Stat;
@@ -161,19 +162,14 @@ fn read_pidfile(path: &Path) -> Result<(u32, u32)> {
     }
 }
 
-/// The process's place in each cgroup hierarchy.
-fn cgroups(pid: u32) -> Vec<PathBuf> {
-    let text = read_lossy(Path::new(&format!("/proc/{pid}/cgroup"))).unwrap_or_default();
-    text.lines().filter_map(|line| Some(line.splitn(3, ':').nth(2)?.into())).collect()
-}
-
 /// The processes with a cgroup that `matches`; if there are none, the error lists `candidate`s.
 fn in_cgroups(
     what: String,
     matches: impl Fn(&Path) -> bool,
     candidate: impl Fn(&Path) -> Option<String>,
 ) -> Result<Vec<Stat>> {
-    let all: Vec<_> = process::all().into_iter().map(|stat| (cgroups(pid(&stat)), stat)).collect();
+    let all: Vec<_> =
+        process::all().into_iter().map(|stat| (cgroup::paths(pid(&stat)), stat)).collect();
     let (found, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|(paths, _)| paths.iter().any(|path| matches(path)));
     if found.is_empty() {
@@ -185,43 +181,14 @@ fn in_cgroups(
     Ok(found.into_iter().map(|(_, stat)| stat).collect())
 }
 
-/// systemd names a unit's cgroup after it, so this needs neither D-Bus nor systemctl.
 fn by_unit(unit: &str) -> Result<Vec<Stat>> {
-    let unit = if is_unit(unit) { unit.to_owned() } else { format!("{unit}.service") };
-    // The system's manager is process 1. In a container, its tree may start below the top.
-    let mut roots = cgroups(1);
-    for root in roots.iter_mut().filter(|root| root.ends_with("init.scope")) {
-        root.pop();
-    }
-    roots.push("/".into());
-    let units = |path: &Path| -> Vec<_> {
-        roots.iter().filter_map(|root| path.strip_prefix(root).ok()).flat_map(units_of).collect()
-    };
+    let unit = if cgroup::is_unit(unit) { unit.to_owned() } else { format!("{unit}.service") };
+    let systemd = Systemd::find();
     in_cgroups(
         format!("the system's unit {unit} (--cgroup picks a user's or a container's)"),
-        |path| units(path).contains(&unit),
-        |path| units(path).pop(),
+        |path| systemd.units(path).contains(&unit),
+        |path| systemd.units(path).pop(),
     )
-}
-
-fn is_unit(name: &str) -> bool {
-    [".service", ".scope", ".slice"].iter().any(|kind| name.ends_with(kind))
-}
-
-/// The units that a cgroup is in, by its path from their manager's root: the slices, then one
-/// service or scope. What lies below that is named by the unit itself, such as a user's manager or
-/// a container.
-fn units_of(path: &Path) -> Vec<String> {
-    // Outside memleak's cgroup namespace, a path starts with "..".
-    let parts = path.iter().map(|part| part.to_string_lossy()).skip_while(|part| part == "..");
-    let mut units = Vec::new();
-    for part in parts.take_while(|part| is_unit(part)) {
-        units.push(part.to_string());
-        if !part.ends_with(".slice") {
-            break;
-        }
-    }
-    units
 }
 
 /// Takes a directory of a mounted hierarchy, or a path as `/proc/PID/cgroup` shows it.

@@ -12,6 +12,7 @@ mod finding;
 mod load;
 mod pairs;
 mod peers;
+mod ps;
 mod regions;
 mod render;
 mod reports;
@@ -55,6 +56,7 @@ const TOPICS: &[Topic] = &[
     ("census", census::run),
     ("scan", scan::run),
     ("trend", trend::run),
+    ("ps", ps::run),
 ];
 
 /// Measures what memleak costs, against its targets.

@@ -74,7 +74,7 @@ pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
 
 /// Whether a figure is stable, or has all but stopped: a heap that is in use goes on touching a new
 /// page now and then for a long time.
-fn is_level(judgement: &Judgement, seconds: f64) -> bool {
+pub fn is_level(judgement: &Judgement, seconds: f64) -> bool {
     let later = judgement.series[judgement.series.len() / 4..].iter().flatten();
     let gained = later.clone().last().zip(later.min()).map(|(last, lowest)| last - lowest);
     judgement.verdict == Verdict::Stable
@@ -92,7 +92,7 @@ fn covers_the_heap(census: &Census, memory: &Memory) -> bool {
 
 /// The most that a figure can gain and still be called level. That takes a quiet last quarter, in
 /// which a gain shows only once it passes the swings, and a page.
-fn resolution(judgement: &Judgement, page_bytes: Option<u64>) -> f64 {
+pub fn resolution(judgement: &Judgement, page_bytes: Option<u64>) -> f64 {
     let series = &judgement.series;
     let (mut high, mut swing) = (i64::MIN, 0);
     for &bytes in series[series.len() / 4..].iter().flatten() {

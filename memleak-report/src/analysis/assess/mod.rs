@@ -8,6 +8,7 @@ mod sites;
 #[cfg(test)]
 mod tests;
 
+pub(super) use self::doubts::{is_level, resolution};
 use super::footprint;
 use crate::model::{
     Assessment, Finding, Judgement, Memory, Site, Snapshot, TargetVerdict, Verdict, View, ViewKind,

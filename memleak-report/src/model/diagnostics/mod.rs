@@ -5,6 +5,7 @@ mod census;
 mod comparison;
 mod files;
 mod probes;
+mod ps;
 mod trace;
 
 use std::fmt::Display;
@@ -13,6 +14,7 @@ pub use census::{CensusDiagnostic, UnsupportedRuntime};
 pub use comparison::ComparisonDiagnostic;
 pub use files::{FileDiagnostic, perf_map_advice};
 pub use probes::{ProbeProblem, ProbeRefusal, Unseen};
+pub use ps::PsDiagnostic;
 pub use trace::{GapCause, Loss, TraceDiagnostic};
 
 use super::Snapshot;

@@ -8,6 +8,7 @@ mod verdict;
 pub use census::{group_facts, group_name, group_summary};
 pub use site::{TRIFLE, notable_peak, site_facts, telling_rate, verdict_tone, verdict_word};
 pub use summary::{USAGE_PARTS, context_facts, summary, target_name, view_facts};
+pub use verdict::time_left;
 
 use crate::units;
 pub use crate::units::percent;

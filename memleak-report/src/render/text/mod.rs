@@ -1,7 +1,7 @@
 //! The report for people. Its header and each site's first line are those of bcc's memleak.
 
 mod listing;
-mod page;
+pub(super) mod page;
 mod sizes;
 
 use std::fmt::{self, Write};
