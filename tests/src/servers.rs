@@ -39,15 +39,7 @@ impl Redis {
 
     /// conda-forge's build, which has jemalloc inlined into its own functions.
     pub fn with_inlined_jemalloc() -> Self {
-        let cache =
-            std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-        let cache = cache.unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache"));
-        let program = cache.join("memleak/redis-8.8/bin/redis-server");
-        assert!(
-            program.exists(),
-            "{} is missing; `cargo xtask test` installs it, if micromamba is there",
-            program.display()
-        );
+        let program = crate::workspace::fetched("redis-8.8/bin/redis-server");
         Self::run(&program, "")
     }
 

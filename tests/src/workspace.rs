@@ -53,6 +53,16 @@ pub(crate) fn stop_if_prebuilding() {
     }
 }
 
+/// A tool that `cargo xtask test` fetches into its cache.
+#[track_caller]
+pub fn fetched(name: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| env::home_dir().expect("a home").join(".cache"));
+    let path = cache.join("memleak").join(name);
+    assert!(path.exists(), "{} is missing; `cargo xtask test` fetches it", path.display());
+    path
+}
+
 /// Cargo's output directory.
 pub fn target_dir() -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace's root");

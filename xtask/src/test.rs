@@ -22,6 +22,7 @@ pub const PACKAGES: &[&str] = &[
     "gdb",
     "git",
     "golang-go",
+    "iproute2",
     "libc6-dev",
     "libc6-dev-arm64-cross",
     "libgoogle-perftools-dev",
@@ -37,9 +38,12 @@ pub const PACKAGES: &[&str] = &[
     "perl",
     "prometheus",
     "python3",
+    "python3-pip",
     "redis-server",
+    "runc",
     "systemd",
     "tmux",
+    "umoci",
     "util-linux",
     "valgrind",
     "xz-utils",
@@ -57,6 +61,9 @@ pub fn run(args: Args) -> Result<()> {
     // Only the test that needs it fails without it.
     if let Err(error) = install_redis() {
         shell::announce(&format!("Cannot fetch Redis 8.8 with micromamba: {error:#}"));
+    }
+    if let Err(error) = install_kubernetes_schemas() {
+        shell::announce(&format!("Cannot fetch kubernetes-validate with pip: {error:#}"));
     }
     shell::announce("Building memleak");
     shell::cargo().arg("build").args(WORKSPACE).arg("--all-targets").run()?;
@@ -89,6 +96,17 @@ fn install_redis() -> Result<()> {
             .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
             .arg(prefix)
             .arg("redis-server=8.8")
+            .run()
+    })?;
+    Ok(())
+}
+
+fn install_kubernetes_schemas() -> Result<()> {
+    paths::cached("kubernetes-validate-1.37.0", |folder| {
+        shell::announce("Fetching kubernetes-validate");
+        Command::new("python3")
+            .args(["-m", "pip", "install", "--quiet", "kubernetes-validate==1.37.0", "--target"])
+            .arg(folder)
             .run()
     })?;
     Ok(())

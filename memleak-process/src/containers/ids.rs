@@ -45,7 +45,7 @@ fn id_in(cgroup: &Path, has_state: impl Fn(&str, &str) -> bool) -> Option<String
 
 /// runc, crun and `ctr` let the user choose the id. `ctr` puts it below its namespace's cgroup.
 fn has_state(parent: &str, id: &str) -> bool {
-    let folders = ["runc", "crun", &format!("containerd/io.containerd.runtime.v2.task/{parent}")];
+    let folders = ["runc", "crun", &format!("containerd/runc/{parent}")];
     ["/run", "/proc/1/root/run"]
         .iter()
         .any(|run| folders.iter().any(|folder| Path::new(&format!("{run}/{folder}/{id}")).is_dir()))

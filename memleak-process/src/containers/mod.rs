@@ -34,10 +34,10 @@ impl Containers {
         self.find(pid, cgroup::paths(pid)).map(|found| found.container.clone())
     }
 
-    /// `cgroups` are those of the process.
+    /// `cgroups` are those of the process. To memleak, a container that it is in itself is the host.
     pub fn find(&mut self, pid: u32, cgroups: Vec<PathBuf>) -> Option<&Found> {
         let look_up = |cgroups: &Vec<PathBuf>| {
-            let id = ids::container_id(cgroups)?;
+            let id = ids::container_id(cgroups).filter(|id| !is_in(std::process::id(), id))?;
             Some(Sources::new(monitor(pid, &id)).look_up(&id))
         };
         self.known.entry(cgroups).or_insert_with_key(look_up).as_ref()
@@ -47,6 +47,9 @@ impl Containers {
 /// The nearest ancestor outside the container: conmon or containerd's shim, if one watches over it.
 fn monitor(pid: u32, id: &str) -> Option<u32> {
     let parent = |&pid: &u32| Some(process::stat(pid)?.ppid.cast_unsigned()).filter(|&it| it > 0);
-    let is_outside = |&pid: &u32| ids::container_id(&cgroup::paths(pid)).as_deref() != Some(id);
-    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS).find(is_outside)
+    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS).find(|&pid| !is_in(pid, id))
+}
+
+fn is_in(pid: u32, id: &str) -> bool {
+    ids::container_id(&cgroup::paths(pid)).as_deref() == Some(id)
 }

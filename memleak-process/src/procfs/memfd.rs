@@ -21,23 +21,17 @@ pub struct Memfds {
     /// Bytes and descriptors.
     last: (u64, u64),
     due: Option<Instant>,
-    is_stopped: bool,
 }
 
 impl Memfds {
     /// Their bytes, and the number of their descriptors.
     pub fn count(&mut self, pid: u32) -> (u64, u64) {
-        if !self.is_stopped && self.due.is_none_or(|due| due <= Instant::now()) {
+        if self.due.is_none_or(|due| due <= Instant::now()) {
             let before = thread_cpu();
             self.last = through_live_thread(pid, unmapped).unwrap_or(self.last);
             self.due = Some(Instant::now() + (thread_cpu() - before) * WAIT_FACTOR);
         }
         self.last
-    }
-
-    /// The last count stands from now on.
-    pub fn stop_counting(&mut self) {
-        self.is_stopped = true;
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 pub mod cgroup;
 pub mod code;
+pub mod host;
 pub mod limit;
 pub mod maps;
 pub mod memfd;

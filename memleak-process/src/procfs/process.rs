@@ -13,7 +13,8 @@ use procfs::process::{Stat, StatFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::usage::{field, read_lossy, through_live_thread};
+use super::usage::{field, read_lossy, through_live_thread, usage};
+use crate::containers::Containers;
 
 #[derive(Debug)]
 pub struct Process {
@@ -94,10 +95,12 @@ impl Process {
     }
 
     /// As a snapshot lists it while it runs.
-    pub fn entry(&self) -> model::Process {
+    pub fn entry(&self, containers: &mut Containers) -> model::Process {
         let (pid, name, started) = (self.pid, Some(self.name()), self.started);
         let start_ticks = stat(pid).map(|stat| stat.starttime);
-        model::Process { pid, name, started, start_ticks, exit: None }
+        let container = containers.of(pid);
+        let bytes = usage(pid, &mut Default::default()).map(|usage| usage.footprint_bytes());
+        model::Process { pid, name, started, start_ticks, container, bytes, ..Default::default() }
     }
 
     /// What to call it in a report.
@@ -175,7 +178,7 @@ pub fn pids() -> impl Iterator<Item = u32> {
 }
 
 /// Whether it is neither a kernel thread nor a process that has exited.
-pub fn runs_user_code(stat: &Stat) -> bool {
+fn runs_user_code(stat: &Stat) -> bool {
     stat.flags & StatFlags::PF_KTHREAD.bits() == 0 && (stat.state != 'Z' || stat.num_threads > 1)
 }
 

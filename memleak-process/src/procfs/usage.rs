@@ -1,6 +1,7 @@
 //! What the kernel says of a process's memory.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use memleak_report::model::Usage;
@@ -10,6 +11,11 @@ use super::memfd::Memfds;
 /// The process's memory now, unless it has gone.
 pub fn usage(pid: u32, memfds: &mut Memfds) -> Option<Usage> {
     let (memfd_bytes, memfd_count) = memfds.count(pid);
+    Some(Usage { memfd_bytes, memfd_count, ..mapped_usage(pid)? })
+}
+
+/// The same without its memfds, which are dear to find.
+pub fn mapped_usage(pid: u32) -> Option<Usage> {
     through_live_thread(pid, |directory| {
         let status = read_lossy(&directory.join("status"))?;
         let bytes = |name| Some(field(&status, name)? * 1024);
@@ -19,8 +25,7 @@ pub fn usage(pid: u32, memfds: &mut Memfds) -> Option<Usage> {
             file_bytes: bytes("RssFile:")?,
             shared_bytes: bytes("RssShmem:")?,
             swap_bytes: bytes("VmSwap:")?,
-            memfd_bytes,
-            memfd_count,
+            ..Usage::default()
         })
     })
 }
@@ -41,12 +46,15 @@ pub fn through_live_thread<T>(pid: u32, read: impl Fn(&Path) -> Option<T>) -> Op
 
 /// Names of processes and files need not be UTF-8.
 pub fn read_lossy(path: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+    // A file in /proc has no size to go by, so `fs::read` would take it in many small pieces.
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The number that follows `name` at the start of a line.
 pub fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
+    text.lines().filter(|line| line.starts_with(name)).find_map(|line| {
         let mut words = line.split_ascii_whitespace();
         (words.next()? == name).then(|| words.next()?.parse().ok())?
     })

@@ -9,7 +9,7 @@ use crate::model::{Judgement, Pattern};
 use crate::units;
 
 /// A trace shorter than this decides nothing. The first report, at 5 s by default, just does.
-const MIN_SECONDS: f64 = 4.75;
+pub const MIN_SECONDS: f64 = 4.75;
 /// Nor do fewer windows than this.
 pub const MIN_WINDOWS: usize = 3;
 

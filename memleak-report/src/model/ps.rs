@@ -45,6 +45,8 @@ pub struct WatchedProcess {
 /// A footprint, and the verdict on it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
+    /// How long it was watched.
+    pub seconds: f64,
     pub bytes: u64,
     pub gained_bytes: i64,
     pub verdict: TargetVerdict,

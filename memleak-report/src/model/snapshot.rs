@@ -8,8 +8,8 @@ pub use memleak_common::stack::View as ViewKind;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assessment, Census, Comparison, Cost, Group, Holding, Judgement, Memory, Method, Pattern, Peek,
-    Scan, SizeCount, Sizes, Timeline,
+    Assessment, Census, Comparison, Container, Cost, Group, Holding, Judgement, Memory, Method,
+    Pattern, Peek, Scan, SizeCount, Sizes, Timeline,
 };
 
 pub const FORMAT: &str = "memleak";
@@ -83,6 +83,13 @@ pub struct Process {
     /// The start in clock ticks since boot, which setting the clock does not move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_ticks: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
+    /// Its footprint when it was last seen, and how much of that it gained while it was traced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gained_bytes: Option<i64>,
     /// Null while it runs.
     pub exit: Option<Exit>,
 }

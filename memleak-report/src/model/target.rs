@@ -1,6 +1,8 @@
 //! Who was traced: what to call the processes, and how to know one again.
 
-use super::{Process, Target};
+use std::collections::BTreeSet;
+
+use super::{Container, Process, Target};
 use crate::units::{count, printable};
 
 /// More PIDs or programs than this are only counted.
@@ -16,6 +18,10 @@ impl Target {
     pub fn eldest(&self) -> Option<&Process> {
         let age = |it: &&Process| (it.start_ticks.unwrap_or(u64::MAX), it.started, it.pid);
         self.processes.iter().min_by_key(age)
+    }
+
+    pub fn containers(&self) -> BTreeSet<&Container> {
+        self.processes.iter().filter_map(|process| process.container.as_ref()).collect()
     }
 
     /// "api (PID 4242)", or for several programs "api (PID 4242), worker (PIDs 17, 18)", given

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use memleak_process::containers::Containers;
 use memleak_process::memory::LiveMemory;
 use memleak_process::memory::core_file::CoreMemory;
 use memleak_process::procfs::{Process, limit, process, runtime, usage};
@@ -24,10 +25,10 @@ pub struct Args {
     #[command(flatten)]
     select: SelectArgs,
     /// Count the heap in a core file, as the kernel or gcore writes it; needs no root
-    #[arg(long, value_name = "FILE", group = "subject", conflicts_with_all = ["follow", "pause"], help_heading = "Target")]
+    #[arg(long, value_name = "FILE", group = "subject", conflicts_with_all = ["container", "follow", "pause"], help_heading = "Target")]
     core: Option<PathBuf>,
     /// The core's executable, if it is no longer at its path
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "name", "pidfile", "unit", "cgroup"], help_heading = "Target")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "name", "pidfile", "unit", "cgroup", "container", "pod"], help_heading = "Target")]
     exe: Option<PathBuf>,
     /// Hold the target still, for at most LIMIT, so that no pointer is missed [default: 2s]
     #[arg(long, value_name = "LIMIT", num_args = 0..=1, require_equals = true, default_missing_value = "2s")]
@@ -72,7 +73,8 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 fn of_processes(processes: &[Process], args: &Args) -> Result<Snapshot> {
     let first = &processes[0];
-    let entries = processes.iter().map(Process::entry).collect();
+    let mut containers = Containers::default();
+    let entries = processes.iter().map(|process| process.entry(&mut containers)).collect();
     let mut snapshot =
         crate::session::blank_snapshot(Target { name: first.name(), processes: entries });
     let usages = processes.iter().filter_map(|it| usage::usage(it.pid, &mut Default::default()));

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
+use clap::builder::NonEmptyStringValueParser;
 
-use crate::processes::Selector;
+use crate::processes::{ContainerQuery, PodQuery, Selector};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("subject"))]
@@ -24,6 +25,13 @@ pub struct SelectArgs {
     /// All processes in this cgroup and below it
     #[arg(long, value_name = "PATH", group = "subject")]
     cgroup: Option<PathBuf>,
+    /// All processes in this container; the start of an id will do
+    #[arg(long, value_name = "NAME_OR_ID", conflicts_with_all = ["pid", "name", "pidfile", "unit", "cgroup"])]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    container: Option<String>,
+    /// All containers of this pod, or its --container; NAME* is the oldest pod that begins so
+    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "subject")]
+    pod: Option<PodQuery>,
     /// Include its descendants, present and future
     #[arg(short, long)]
     pub follow: bool,
@@ -46,12 +54,15 @@ fn parse_pids(text: &str) -> Result<Pids, String> {
 impl SelectArgs {
     pub fn selector(&self) -> Option<Selector> {
         let pids: Vec<_> = self.pid.iter().flat_map(|pids| pids.0.iter().copied()).collect();
+        let query = ContainerQuery { pod: self.pod.clone(), container: self.container.clone() };
+        let in_container = query.pod.is_some() || query.container.is_some();
         (!pids.is_empty())
             .then_some(Selector::Pids(pids))
             .or(self.name.clone().map(Selector::Name))
             .or(self.pidfile.clone().map(Selector::Pidfile))
             .or(self.unit.clone().map(Selector::Unit))
             .or(self.cgroup.clone().map(Selector::Cgroup))
+            .or(in_container.then_some(Selector::Container(query)))
     }
 
     /// Whether the descendants of the processes are meant too.

@@ -47,10 +47,17 @@ pub struct TraceArgs {
     #[command(flatten)]
     pub target: TargetArgs,
     /// Launch this command and trace it from its start; no shell is run
-    #[arg(short, long, value_name = "'CMD ARGS'", group = "subject", help_heading = "Target")]
+    #[arg(
+        short,
+        long,
+        value_name = "'CMD ARGS'",
+        group = "subject",
+        conflicts_with = "container",
+        help_heading = "Target"
+    )]
     command: Option<String>,
     /// Trace the kernel's slab and page allocators
-    #[arg(long, group = "subject", help_heading = "Target")]
+    #[arg(long, group = "subject", conflicts_with = "container", help_heading = "Target")]
     #[arg(conflicts_with_all = ["mode", "follow", "obj", "symbols_prefix", "pool"])]
     kernel: bool,
     /// With --kernel, trace its per-CPU allocator instead
@@ -147,7 +154,7 @@ impl TargetArgs {
     pub fn resolve(&self) -> Result<Plan> {
         let Some(selector) = self.select.selector() else {
             bail!(
-                "name a process with -p PID, --name, --pidfile, --unit or --cgroup; --help has examples"
+                "name a process with -p PID, --name, --pidfile, --unit, --cgroup, --container or --pod; --help has examples"
             );
         };
         Ok(self.plan(Subject::Running(selector)))

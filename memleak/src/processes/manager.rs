@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use memleak_common::event::{Change, LifeEvent};
 use memleak_common::process::{self as record, AddressSpaceId};
 use memleak_process::clock::monotonic_now;
+use memleak_process::containers::Containers;
 use memleak_process::procfs::{Process, process};
 use memleak_process::sync::lock;
 use memleak_report::model::{Exit, Usage};
@@ -36,6 +37,7 @@ pub struct ProcessManager {
     /// Untraced children that may have inherited breakpoints.
     untraced_children: Vec<u32>,
     pub gaps: Gaps,
+    containers: Containers,
 }
 
 impl ProcessManager {
@@ -44,8 +46,8 @@ impl ProcessManager {
         events: Ring<LifeEvent>,
         regions: Arc<Mutex<RegionFeed>>,
     ) -> Self {
-        let (traced, ended, untraced_children, gaps) = Default::default();
-        Self { spaces, events, regions, traced, ended, untraced_children, gaps }
+        let (traced, ended, untraced_children, gaps, containers) = Default::default();
+        Self { spaces, events, regions, traced, ended, untraced_children, gaps, containers }
     }
 
     /// Starts on a process that was running before, unless the probes have just seen it forked.
@@ -190,7 +192,7 @@ impl ProcessManager {
     }
 
     fn add(&mut self, pid: u32, process: Option<Process>, space_id: AddressSpaceId) -> usize {
-        self.traced.push(Traced::new(pid, process, space_id));
+        self.traced.push(Traced::new(pid, process, space_id, &mut self.containers));
         self.traced.len() - 1
     }
 

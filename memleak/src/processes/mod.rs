@@ -1,5 +1,6 @@
 //! Finds or launches the processes to trace, and follows them through fork, exec, dlopen and exit.
 
+mod containers;
 mod gaps;
 mod launch;
 mod manager;
@@ -8,6 +9,7 @@ mod polled;
 mod select;
 mod traced;
 
+pub use self::containers::{ContainerQuery, PodQuery};
 pub use self::launch::Launched;
 pub use self::manager::ProcessManager;
 pub use self::placing::Placer;

@@ -1,6 +1,7 @@
 //! Processes that are followed by reading `/proc`, where there are no probes to tell of them.
 
 use memleak_common::process::AddressSpaceId;
+use memleak_process::containers::Containers;
 use memleak_process::procfs::{Process, process};
 use memleak_report::model::{self, Exit, Usage};
 
@@ -11,18 +12,22 @@ pub struct Polled {
     /// Each with where its arguments lie, which an exec changes.
     processes: Vec<(Traced, Option<u64>)>,
     address_spaces: u32,
+    containers: Containers,
 }
 
 impl Polled {
     pub fn new(processes: Vec<Process>, follow: bool) -> Self {
-        let mut polled = Self { follow, processes: Vec::new(), address_spaces: 0 };
+        let containers = Containers::default();
+        let mut polled = Self { follow, processes: Vec::new(), address_spaces: 0, containers };
         processes.into_iter().for_each(|process| polled.add(process));
         polled.poll();
         polled
     }
 
     fn add(&mut self, process: Process) {
-        self.processes.push((Traced::new(process.pid, Some(process), AddressSpaceId(0)), None));
+        let traced =
+            Traced::new(process.pid, Some(process), AddressSpaceId(0), &mut self.containers);
+        self.processes.push((traced, None));
     }
 
     /// Notices exits, execs and new descendants, and reads everyone's memory.

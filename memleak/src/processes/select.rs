@@ -11,6 +11,7 @@ use memleak_process::procfs::usage::read_lossy;
 use procfs::process::Stat;
 use rustix::fs::{Mode, OFlags};
 
+use super::containers::{ContainerQuery, with_hint};
 use crate::output::file::trusted;
 
 /// How many candidates an error lists.
@@ -23,6 +24,7 @@ pub enum Selector {
     Pidfile(PathBuf),
     Unit(String),
     Cgroup(PathBuf),
+    Container(ContainerQuery),
 }
 
 impl Selector {
@@ -31,12 +33,14 @@ impl Selector {
         let mut processes = match self {
             Self::Pids(pids) => {
                 let distinct: std::collections::BTreeSet<_> = pids.iter().copied().collect();
-                distinct.into_iter().map(Process::open).collect::<Result<_>>()?
+                let open = |pid| Process::open(pid).map_err(|error| with_hint(error, pid));
+                distinct.into_iter().map(open).collect::<Result<_>>()?
             }
             Self::Pidfile(path) => vec![by_pidfile(path)?],
             Self::Name(name) => still_running(by_name(name)?),
             Self::Unit(unit) => still_running(by_unit(unit)?),
             Self::Cgroup(path) => still_running(by_cgroup(path)?),
+            Self::Container(query) => still_running(query.find()?),
         };
         processes.sort_by_key(|process| (process.started, process.pid));
         ensure!(!processes.is_empty(), NotRunning("the target has just exited".into()));
@@ -45,7 +49,13 @@ impl Selector {
 
     /// A service's processes come and go, so selecting one takes in its future children.
     pub fn implies_follow(&self) -> bool {
-        matches!(self, Self::Unit(_) | Self::Cgroup(_))
+        matches!(self, Self::Unit(_) | Self::Cgroup(_) | Self::Container(_))
+    }
+
+    /// What a recording calls the service, if not by its program: many containers run "java".
+    pub fn service_name(&self, found: &[Process]) -> Option<String> {
+        let Self::Container(query) = self else { return None };
+        Some(query.service_name(found.first()?.pid)).filter(|name| !name.is_empty())
     }
 }
 
@@ -57,7 +67,7 @@ fn still_running(found: Vec<Stat>) -> Vec<Process> {
     found.iter().filter_map(|stat| Process::open(pid(stat)).ok()).collect()
 }
 
-fn listed(candidates: impl IntoIterator<Item = String>) -> String {
+pub(super) fn listed(candidates: impl IntoIterator<Item = String>) -> String {
     let mut candidates: Vec<_> = candidates.into_iter().collect();
     if let Some(more @ 1..) = candidates.len().checked_sub(CANDIDATES) {
         candidates.truncate(CANDIDATES);

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use memleak_common::process::AddressSpaceId;
+use memleak_process::containers::Containers;
 use memleak_process::procfs::memfd::Memfds;
 use memleak_process::procfs::usage::usage;
 use memleak_process::procfs::{Process, process};
-use memleak_report::model::{self, Exit, Usage};
+use memleak_report::model::{self, Container, Exit, Usage};
 
 use crate::attach::Described;
 
@@ -18,6 +19,7 @@ pub struct Traced {
     name: Option<String>,
     started: Timestamp,
     start_ticks: Option<u64>,
+    container: Option<Container>,
     pub exit: Option<Exit>,
     pub described: Described,
     /// When its tracing began, and when it was last looked at.
@@ -27,13 +29,19 @@ pub struct Traced {
 }
 
 impl Traced {
-    pub(super) fn new(pid: u32, process: Option<Process>, space_id: AddressSpaceId) -> Self {
+    pub(super) fn new(
+        pid: u32,
+        process: Option<Process>,
+        space_id: AddressSpaceId,
+        containers: &mut Containers,
+    ) -> Self {
         Self {
             pid,
             name: process.as_ref().map(Process::name),
             started: process.as_ref().map_or_else(Timestamp::now, |process| process.started),
             start_ticks: process.as_ref().and(process::stat(pid)).map(|stat| stat.starttime),
             process,
+            container: containers.of(pid),
             exit: None,
             described: Described::new(space_id),
             usage: Default::default(),
@@ -63,7 +71,18 @@ impl Traced {
 
     pub fn entry(&self) -> model::Process {
         let Self { pid, started, start_ticks, exit, .. } = *self;
-        model::Process { pid, name: self.name.clone(), started, start_ticks, exit }
+        let [first, last] = self.usage.map(|usage| usage.footprint_bytes());
+        let is_measured = self.usage[1] != Usage::default();
+        model::Process {
+            pid,
+            name: self.name.clone(),
+            started,
+            start_ticks,
+            container: self.container.clone(),
+            bytes: is_measured.then_some(last),
+            gained_bytes: is_measured.then_some(last.cast_signed() - first.cast_signed()),
+            exit,
+        }
     }
 }
 

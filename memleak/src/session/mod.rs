@@ -157,7 +157,7 @@ fn on_this_host(target: Target, figures: Snapshot) -> Snapshot {
         format: FORMAT.into(),
         version: VERSION,
         run_id: new_run_id(),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: memleak_process::procfs::host::name(),
         boot_id: boot_id.trim().into(),
         window: Window { start: Timestamp::now(), seconds: 0.0 },
         target,

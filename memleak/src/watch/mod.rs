@@ -2,7 +2,6 @@
 
 mod meter;
 
-use std::collections::hash_map::Entry;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -11,20 +10,22 @@ use jiff::Timestamp;
 use memleak_process::clock::thread_cpu;
 use memleak_process::containers::Containers;
 use memleak_process::procfs::cgroup::{self, Systemd};
-use memleak_process::procfs::process;
 use memleak_process::procfs::usage::{field, huge_page_bytes, read_lossy};
+use memleak_process::procfs::{host, process};
 use memleak_report::analysis::ps::{Watch, Watched};
 use memleak_report::model::{PsDiagnostic, Window};
-use procfs::process::Stat;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::meter::Meter;
 
 /// A watch takes the first number of looks if they fit the budget, and never fewer than the second.
 const LOOKS: [u32; 2] = [60, 10];
 /// The share of a core for the looks. Finding and naming the processes comes on top.
-const BUDGET: f64 = 0.01;
+const BUDGET: f64 = 0.007;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// Less shared memory than this is not worth looking for.
+const MIN_SHARED_RISE: i64 = 128 << 10;
 /// The kernel's fixed inode number for the PID namespace that it starts with.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -32,9 +33,13 @@ pub struct Watcher {
     duration: Duration,
     began: Instant,
     watch: Watch,
-    /// `None` for what has no memory of its own to watch, such as a kernel thread.
-    running: FxHashMap<u32, Option<(Meter, Watched)>>,
-    shared_at_start: Option<u64>,
+    running: FxHashMap<u32, (Meter, Watched)>,
+    /// Kernel threads, and processes that have exited and await their parents.
+    without_memory: FxHashSet<u32>,
+    max_files: usize,
+    /// The machine's shared memory at the start and at the last look, and the sum of its rises.
+    shared_bytes: [i64; 2],
+    shared_rises: i64,
     /// The processor time of a look, once one has been like the rest: the first finds everything.
     look_cost: Duration,
 }
@@ -43,7 +48,7 @@ impl Watcher {
     /// Takes the first look.
     pub fn start(duration: Duration) -> Self {
         let watch = Watch {
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host: host::name(),
             window: Window { start: Timestamp::now(), seconds: 0.0 },
             huge_page_bytes: huge_page_bytes(),
             diagnostics: blind_spots(),
@@ -54,7 +59,10 @@ impl Watcher {
             began: Instant::now(),
             watch,
             running: FxHashMap::default(),
-            shared_at_start: machines_shared_bytes(),
+            without_memory: FxHashSet::default(),
+            max_files: claim_files(),
+            shared_bytes: [machines_shared_bytes(); 2],
+            shared_rises: 0,
             look_cost: Duration::ZERO,
         };
         watcher.look_at(0.0);
@@ -82,54 +90,66 @@ impl Watcher {
     }
 
     fn look_at(&mut self, seconds: f64) {
-        let look = self.watch.seconds.len();
+        let first_look = self.watch.seconds.len();
         self.watch.seconds.push(seconds);
-        for pid in process::pids() {
-            if let Entry::Vacant(entry) = self.running.entry(pid) {
-                let stat = process::stat(pid).filter(process::runs_user_code);
-                entry.insert(stat.map(|stat| (Meter::new(pid), first_sight(stat, look))));
-            }
+        let pids: FxHashSet<_> = process::pids().collect();
+        self.without_memory.retain(|pid| pids.contains(pid));
+        for &pid in pids.difference(&self.without_memory) {
+            let keeps_file = self.running.len() < self.max_files;
+            let watched = || Watched { pid, first_look, ..Watched::default() };
+            self.running.entry(pid).or_insert_with(|| (Meter::new(pid, keeps_file), watched()));
         }
-        self.running.retain(|pid, entry| {
-            let Some((meter, process)) = entry else {
-                return Path::new(&format!("/proc/{pid}")).exists();
-            };
+        self.follow_shared_memory();
+        self.running.retain(|&pid, (meter, process)| {
             let Some(usage) = meter.read() else {
+                self.without_memory.insert(pid);
                 process.has_exited = true;
-                // Fewer looks than this show no growth, and a build starts thousands of processes.
-                let is_telling = process.footprints.len() > 4;
-                self.watch.processes.extend(is_telling.then(|| std::mem::take(process)));
+                // One that never changed has no name, and nothing to tell.
+                let is_named = !process.name.is_empty();
+                self.watch.processes.extend(is_named.then(|| std::mem::take(process)));
                 return false;
             };
             let first = if process.footprints.is_empty() { usage } else { process.usage[0] };
+            if process.name.is_empty() && usage != first {
+                process.name = process::stat(pid).map(process::whole_name).unwrap_or_default();
+            }
             process.usage = [first, usage];
             process.footprints.push(usage.footprint_bytes());
             true
         });
     }
 
+    /// Listing every process's descriptors is dear, so it waits until the machine's shared memory
+    /// rises. A process that leaks memfds has some by then.
+    fn follow_shared_memory(&mut self) {
+        let (now, [start, last]) = (machines_shared_bytes(), self.shared_bytes);
+        self.shared_bytes[1] = now;
+        self.watch.shared_gain = now - start;
+        let had_risen = self.shared_rises >= MIN_SHARED_RISE;
+        self.shared_rises += (now - last).max(0);
+        if self.shared_rises >= MIN_SHARED_RISE && !had_risen {
+            for (meter, process) in self.running.values_mut() {
+                let bytes = meter.find_memfds();
+                process.footprints.iter_mut().for_each(|footprint| *footprint += bytes);
+            }
+        }
+    }
+
     /// Names the processes that are still running.
     pub fn finish(self) -> Watch {
         let mut watch = self.watch;
         watch.window.seconds = watch.seconds.last().map_or(0.0, |last| (last * 1e3).round() / 1e3);
-        let shared = self.shared_at_start.zip(machines_shared_bytes());
-        watch.shared_gain =
-            shared.map_or(0, |(start, end)| end.cast_signed() - start.cast_signed());
-
         let (systemd, mut containers) = (Systemd::find(), Containers::default());
-        for (_, mut process) in self.running.into_values().flatten() {
-            let pid = process.pid;
-            match process::stat(pid).filter(|stat| stat.starttime == process.start_ticks) {
-                Some(stat) => {
-                    let cgroups = cgroup::paths(pid);
-                    process.parent = stat.ppid.cast_unsigned();
-                    process.program = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
-                    process.name = process::whole_name(stat);
-                    process.unit = systemd.unit(&cgroups);
-                    process.container =
-                        containers.find(pid, cgroups).map(|it| it.container.clone());
-                }
-                None => process.has_exited = true,
+        for (pid, (_, mut process)) in self.running {
+            if let Some(stat) = process::stat(pid) {
+                let cgroups = cgroup::paths(pid);
+                (process.parent, process.start_ticks) = (stat.ppid.cast_unsigned(), stat.starttime);
+                process.program = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+                process.name = process::whole_name(stat);
+                process.unit = systemd.unit(&cgroups);
+                process.container = containers.find(pid, cgroups).map(|it| it.container.clone());
+            } else {
+                process.has_exited = true;
             }
             watch.processes.push(process);
         }
@@ -137,13 +157,16 @@ impl Watcher {
     }
 }
 
-fn first_sight(stat: Stat, first_look: usize) -> Watched {
-    let (pid, start_ticks) = (stat.pid.cast_unsigned(), stat.starttime);
-    Watched { pid, name: stat.comm, start_ticks, first_look, ..Watched::default() }
+/// Raises the limit on open files as far as it goes, and says how many to use.
+fn claim_files() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4 * 3)
 }
 
-fn machines_shared_bytes() -> Option<u64> {
-    Some(field(&read_lossy(Path::new("/proc/meminfo"))?, "Shmem:")? * 1024)
+fn machines_shared_bytes() -> i64 {
+    let meminfo = read_lossy(Path::new("/proc/meminfo")).unwrap_or_default();
+    field(&meminfo, "Shmem:").unwrap_or(0).cast_signed() * 1024
 }
 
 fn blind_spots() -> Vec<PsDiagnostic> {

@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 
 use super::FootprintHistory;
 use super::assess::{is_level, resolution};
+use super::verdict::MIN_SECONDS;
 use crate::model::ps::{Figures, Ranking, Service, WatchedProcess};
 use crate::model::{
     Container, FORMAT, Limit, PsDiagnostic, TargetVerdict, Usage, VERSION, Verdict, Window,
@@ -75,7 +76,8 @@ pub fn rank(watch: &Watch, limit: impl Fn(u32) -> Option<Limit>) -> Ranking {
     groups.sort_by(|(a, _), (b, _)| order(&a.figures, &b.figures).then(a.pids.cmp(&b.pids)));
     for (service, processes) in groups.iter_mut().filter(|(it, _)| it.figures.is_growing()) {
         let Some(limit) = limit(service.pids[0]) else {
-            diagnostics.push(PsDiagnostic::LimitUnknown { name: service.name.clone() });
+            let (pid, name) = (processes[0].pid, processes[0].name.clone());
+            diagnostics.push(PsDiagnostic::LimitUnknown { pid, name });
             continue;
         };
         let left = (limit.free_bytes as f64 / service.figures.bytes_per_second).round();
@@ -98,7 +100,8 @@ pub fn rank(watch: &Watch, limit: impl Fn(u32) -> Option<Limit>) -> Ranking {
 /// The most suspect first.
 fn order(a: &Figures, b: &Figures) -> Ordering {
     let rise = |it: &Figures| match it.verdict {
-        TargetVerdict::Undecided => it.gained_bytes.max(0),
+        // All that a process which has just started has is a gain.
+        TargetVerdict::Undecided if it.seconds >= MIN_SECONDS => it.gained_bytes.max(0),
         _ => 0,
     };
     let by_rate = b.bytes_per_second.total_cmp(&a.bytes_per_second);
@@ -161,6 +164,7 @@ impl Watch {
         }
         let (judgement, seconds) = (history.judge().judgement, times[times.len() - 1] - times[0]);
         let mut figures = Figures {
+            seconds: (seconds * 1e3).round() / 1e3,
             bytes: last,
             gained_bytes: last.cast_signed() - first.cast_signed(),
             evidence: format!("memory {}", judgement.evidence.as_deref().unwrap_or("moved")),

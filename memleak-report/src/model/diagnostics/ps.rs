@@ -9,7 +9,7 @@ pub enum PsDiagnostic {
     OwnPidNamespace,
     OthersHidden,
     ExitedWhileGrowing { pid: u32, name: String, bytes: u64, bytes_per_second: f64 },
-    LimitUnknown { name: String },
+    LimitUnknown { pid: u32, name: String },
 }
 
 impl fmt::Display for PsDiagnostic {
@@ -28,8 +28,8 @@ impl fmt::Display for PsDiagnostic {
                 units::bytes(*bytes_per_second),
                 units::bytes(*bytes as f64)
             ),
-            Self::LimitUnknown { name } => {
-                write!(f, "The memory limit of {name} is unknown, since its cgroup cannot be seen.")
+            Self::LimitUnknown { pid, name } => {
+                write!(f, "The limit of {name} (PID {pid}) is unknown: its cgroup cannot be seen.")
             }
         }
     }

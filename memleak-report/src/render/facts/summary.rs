@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::census::{census_fact, finding_facts, group_summary};
+use super::processes::{container_facts, process_facts};
 use super::verdict::{limit_owner, site_verdicts, target_verdict};
 use super::{Fact, Tone, change, counted, interval, percent, size};
 use crate::model::{Exit, Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
@@ -70,7 +71,8 @@ pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
 /// The target first, then its verdict and findings.
 fn answer(snapshot: &Snapshot) -> Vec<Fact> {
     let verdict = target_verdict(snapshot);
-    [target(snapshot)].into_iter().chain(verdict).chain(finding_facts(snapshot)).collect()
+    let target = [target(snapshot)].into_iter().chain(container_facts(snapshot));
+    target.chain(verdict).chain(finding_facts(snapshot)).collect()
 }
 
 /// The target's memory as the census and the kernel see it, and the notes.
@@ -87,6 +89,7 @@ fn background(snapshot: &Snapshot) -> Vec<Fact> {
     if let Some(memory) = &snapshot.memory {
         facts.extend(memory_facts(memory));
     }
+    facts.extend(process_facts(snapshot));
     if let Some(scan) = &snapshot.scan {
         let how = if scan.paused { "paused" } else { "running" };
         let (read, time) = (size(scan.bytes_read), units::seconds(scan.seconds));

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::{Options, select};
-use crate::model::{Assessment, Census, Snapshot, TargetVerdict, View};
+use crate::model::{Assessment, Census, Snapshot, Target, TargetVerdict, View};
 use crate::units::printable;
 
 const DEFAULT_TOP: usize = 20;
@@ -20,7 +20,7 @@ type Labels = Vec<(&'static str, String)>;
 
 pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Error> {
     let mut metrics = Metrics::default();
-    let target = with(&Vec::new(), "target", &snapshot.target.name);
+    let target = target_labels(&snapshot.target);
     metrics.target(snapshot, &target);
     if let Some(assessment) = &snapshot.assessment {
         metrics.assessment(assessment, &target);
@@ -40,6 +40,22 @@ pub fn render(snapshot: &Snapshot, options: &Options) -> Result<String, fmt::Err
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
+}
+
+/// Its name, and the container and pod that all of it is in, under cAdvisor's label names.
+fn target_labels(target: &Target) -> Labels {
+    let containers = Vec::from_iter(target.containers());
+    let container = containers.first().filter(|_| containers.len() == 1);
+    let pod = containers.first().and_then(|first| first.pod.as_ref());
+    let pod = pod.filter(|&pod| containers.iter().all(|it| it.pod.as_ref() == Some(pod)));
+    let labels = [
+        ("target", Some(target.name.as_str())),
+        ("container", container.map(|container| container.title())),
+        ("pod", pod.map(|pod| pod.name.as_str())),
+        ("namespace", pod.and_then(|pod| pod.namespace.as_deref())),
+    ];
+    let known = labels.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    known.fold(Labels::new(), |labels, (name, value)| with(&labels, name, value))
 }
 
 fn with(labels: &Labels, name: &'static str, value: &str) -> Labels {

@@ -46,7 +46,7 @@ pub struct Args {
     /// Delete this service's snapshots once they are older than AGE, such as 30d
     #[arg(long, value_name = "AGE", value_parser = parse_positive_duration, requires = "store")]
     keep: Option<Duration>,
-    /// Call the service this [default: the name of its process]
+    /// Call the service this [default: the name of its process, container or pod]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     label: Option<String>,
     /// Serve Prometheus metrics at this address; a port alone is on loopback [implies --every 1m]
@@ -133,6 +133,7 @@ impl Recorder {
                 ensure!(has_traced, "the target never ran, so nothing was recorded");
                 return Ok(());
             };
+            self.label = self.label.take().or_else(|| selector.service_name(&processes));
             let _claim = Claim::processes(&processes)?;
             let plan =
                 Plan { subject: Subject::Running(finder.selector_of(&processes)), ..plan.clone() };

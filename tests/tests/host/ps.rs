@@ -2,41 +2,24 @@
 
 use std::process::Command;
 
-use memleak_tests::{Ended, Memleak, Process, Program, Signal, eventually};
+use memleak_tests::{Memleak, Process, Signal, eventually};
 use serde_json::Value;
 
+use crate::{assert_contains, json, on_a_host};
+
 /// Long enough that a target which is held up for a second or two still climbs.
-const WATCH: &str = "10";
-
-/// Runs `script` as process 1. `start PROGRAM ARGS` returns once that is ready, with its PID in `$!`.
-fn on_a_host(script: &str) -> Ended {
-    let (workers, creeping) = (Program::new("workers.c").named("api"), Program::new("creeping.c"));
-    let folder = tempfile::tempdir().unwrap();
-    let start = r#"mkfifo ready; start() { "$@" >ready 2>&1 & read line <ready; }"#;
-    let mut command = Command::new("unshare");
-    command.args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]);
-    command.arg(format!("{start}\n{script}\nexit")).current_dir(&folder);
-    command.env("memleak", Memleak::command().get_program());
-    Process::spawn(command.env("api", workers.build()).env("creeping", creeping.build())).wait()
-}
-
-fn json(text: &str) -> Value {
-    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
-}
+pub const WATCH: &str = "10";
 
 #[track_caller]
-fn assert_grows_at(entry: &Value, kibibytes: f64) {
+pub fn assert_grows_at(entry: &Value, kibibytes: f64) {
     let rate = entry["bytes_per_second"].as_f64().unwrap() / 1024.0;
     assert!(entry["verdict"] == "growing" && (rate / kibibytes - 1.0).abs() < 0.3, "{entry}");
 }
 
 #[test]
 fn growing_services_are_ranked_with_their_workers() {
-    // Each gets a cgroup file of its own, so that the test's own unit does not make them one.
     let ended = on_a_host(&format!(
-        r#"place() {{ echo "0::$1" >cgroup$2; mount --bind cgroup$2 /proc/$2/cgroup; }}
-        place / 1
-        start "$api" 4000 0 2000
+        r#"start "$api" 4000 0 2000
         for pid in $! $(cat /proc/$!/task/$!/children); do place /system.slice/api.service $pid; done
         start "$creeping" memfds; place /user.slice/session-4.scope $!
         start "$creeping" idle; place / $!
@@ -80,9 +63,10 @@ fn a_quiet_host_is_no_finding_and_needs_no_root() {
         setpriv --reuid 65534 --regid 65534 --clear-groups ./memleak ps 5"#,
     );
     assert_eq!(ended.code, Some(0), "{ended:?}");
-    for expected in ["Watched 2 processes", "creeping", "clear", "its own PID namespace"] {
-        assert!(ended.stdout.contains(expected), "no {expected:?} in {}", ended.stdout);
-    }
+    assert_contains(
+        &ended.stdout,
+        &["Watched 2 processes", "creeping", "clear", "its own PID namespace"],
+    );
     assert!(!ended.stdout.contains("is growing"), "{}", ended.stdout);
 }
 
