@@ -1,5 +1,6 @@
 //! Verdicts on real processes: in one trace, and from separate runs of `record`.
 
+mod busy;
 mod cron;
 mod live;
 mod redis;

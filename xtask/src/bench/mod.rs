@@ -8,7 +8,6 @@ mod census;
 mod endurance;
 mod excess;
 mod field;
-mod finding;
 mod load;
 mod pairs;
 mod peers;
@@ -47,10 +46,10 @@ const TOPICS: &[Topic] = &[
     ("reports", reports::run),
     ("render", render::run),
     ("servers", servers::run),
+    ("twins", servers::twins),
     ("regions", regions::run),
-    ("paced", finding::paced),
-    ("flat-out", finding::flat_out),
     ("field", field::run),
+    ("field-peers", field::against_peers),
     ("sampling", sampling::run),
     ("endurance", endurance::run),
     ("census", census::run),

@@ -101,7 +101,7 @@ fn measure(bench: &Bench, program: &Program, tracer: Tracer) -> Result<[f64; 1]>
             time(&mut target, pairs)
         }
         Tracer::Bcc => {
-            let _bcc = peers::bcc(target.pid(), &[])?;
+            let _bcc = peers::bcc(target.pid(), &[], peers::NEVER)?;
             time(&mut target, pairs)
         }
         Tracer::Memleak => {

@@ -1,7 +1,7 @@
 //! The other tools that memleak is measured against.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -11,11 +11,14 @@ use crate::shell::Run;
 use crate::toolchain::Arch;
 use crate::{debian, paths};
 
-/// Debian's bcc memleak on `pid`, with its probes live. It prints no report, and ends on drop.
-pub fn bcc(pid: u32, flags: &[&str]) -> Result<Process> {
+/// An interval for a bcc that is to print no report.
+pub const NEVER: &str = "3600";
+
+/// Debian's bcc memleak on `pid`, with its probes live. It ends on drop.
+pub fn bcc(pid: u32, flags: &[&str], interval: &str) -> Result<Process> {
     debian::install(&["bpfcc-tools"])?;
     let mut command = Command::new("/usr/sbin/memleak-bpfcc");
-    command.args(["-p", &pid.to_string()]).args(flags).arg("3600");
+    command.args(["-p", &pid.to_string()]).args(flags).arg(interval);
     command.env("PYTHONUNBUFFERED", "1").env("BCC_KERNEL_SOURCE", kernel_headers()?);
     let mut bcc = Process::spawn(&mut command);
     while !bcc.line().starts_with("Attaching to pid") {}
@@ -32,19 +35,16 @@ pub fn bcc(pid: u32, flags: &[&str]) -> Result<Process> {
 }
 
 /// Debian's heaptrack, injected into `pid` for as long as that lives.
-pub fn heaptrack(pid: u32) -> Result<Process> {
+pub fn heaptrack(pid: u32, folder: &Path) -> Result<Process> {
     debian::install(&["heaptrack", "gdb"])?;
-    let folder = tempfile::tempdir()?;
     let mut command = Command::new("heaptrack");
-    command.arg("--output").arg(folder.path().join("trace")).args(["-p", &pid.to_string()]);
+    command.arg("--output").arg(folder.join("trace")).args(["-p", &pid.to_string()]);
     let mut heaptrack = Process::spawn(&mut command);
     while heaptrack.line() != "injection finished" {}
     let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
     if !maps.contains("libheaptrack_inject") {
         heaptrack.fail("was not injected");
     }
-    // Its files are open by now, and nothing reads them.
-    drop(folder);
     Ok(heaptrack)
 }
 

@@ -41,36 +41,41 @@ pub fn run(bench: &Bench) -> Result<()> {
     // bcc cannot trace jemalloc, so for it redis runs on glibc's malloc.
     let for_bcc = || Server::Redis(Redis::preloading("libc.so.6"), 30_000);
     compare(bench, "redis-server under redis-benchmark", Server::redis, for_bcc, &mut bystander)?;
-    compare(bench, "nginx under wrk", Server::nginx, Server::nginx, &mut bystander)?;
-    twins(bench)
+    compare(bench, "nginx under wrk", Server::nginx, Server::nginx, &mut bystander)
 }
 
 /// Holds the budget against what the probes really take, displaced caches included. Two like servers
 /// share one CPU, so that any change in its speed hits both at once, and one of them is traced.
-fn twins(bench: &Bench) -> Result<()> {
+/// Without a census the bursts spend what they do in a hunt.
+pub fn twins(bench: &Bench) -> Result<()> {
+    debian::install(load::PACKAGES)?;
     let servers: [(_, fn() -> Server); 2] =
         [("redis-server", Server::redis), ("nginx worker", Server::nginx)];
-    let results = bench.alternate(&servers, |(_, start)| {
+    let states: [(_, &[&str], _); 2] = [("nothing grows", &[], 1.0), ("a hunt", &["--census", "off"], 3.0)];
+    let cases: Vec<_> = servers.into_iter().flat_map(|it| states.map(|state| (it, state))).collect();
+    let results = bench.alternate(&cases, |((_, start), (_, flags, _))| {
         let (traced, twin) = (start(), start());
         let both = |seconds| {
             let other = thread::spawn(twin.load(seconds));
             anyhow::Ok((traced.load(seconds)()?, other.join().expect("a load failed")?))
         };
-        let mut memleak = Memleak::attach(traced.pid(), &[]);
+        let mut memleak = Memleak::attach(traced.pid(), flags);
         both(2)?;
         let before = cpu_seconds(traced.pid())?;
         let (turns, seconds) = timed(|| both(bench.pick(3, 6)));
         let ((ours, others), cpu) = (turns?, cpu_seconds(traced.pid())? - before);
         memleak.finish();
         let added = cpu * (1.0 - others.cpu_micros_a_request / ours.cpu_micros_a_request);
-        Ok([100.0 * added / seconds])
+        Ok([100.0 * added / seconds, ours.p99 / others.p99])
     })?;
     let mut table = Table::new(
-        "What a budget of 3% of a core takes, against an untraced twin",
-        &["Server", "% of a core"],
+        "What the default budget takes, against an untraced twin",
+        &["Server", "While", "% of a core", "p99 over the twin's"],
     );
-    for ((name, _), [taken]) in servers.iter().zip(&results) {
-        table.row(&[name, taken]);
+    for (((name, _), (state, _, most)), [taken, p99]) in cases.iter().zip(&results) {
+        let taken = format!("{taken} ({})", Goal::AtMost(*most).judge(taken.median()));
+        let p99 = format!("{p99} ({})", Goal::AtMost(1.2).judge(p99.median()));
+        table.row(&[name, state, &taken, &p99]);
     }
     table.print();
     Ok(())
@@ -89,9 +94,10 @@ fn compare(
             none.add(untraced);
             ours.add_pair(untraced, traced);
         }
-        let attach_bcc = |pid| peers::bcc(pid, &[]);
+        let (attach_bcc, folder) = (|pid| peers::bcc(pid, &[], peers::NEVER), tempfile::tempdir()?);
+ let attach_heaptrack = |pid| peers::heaptrack(pid, folder.path());
         let others: [(_, _, &dyn Fn(u32) -> _); 2] =
-            [(&mut bcc, start_for_bcc, &attach_bcc), (&mut heaptrack, start, &peers::heaptrack)];
+            [(&mut bcc, start_for_bcc, &attach_bcc), (&mut heaptrack, start, &attach_heaptrack)];
         for (row, start, attach) in others {
             let server = start();
             server.turn()?;

@@ -2,6 +2,7 @@
 //!
 //! A row of [`rows::ROWS`] names a program of `tests/programs/field/`, which tells its own truth.
 
+mod compare;
 mod judge;
 mod rows;
 mod score;
@@ -15,6 +16,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+pub use self::compare::against_peers;
 use self::rows::{ROWS, Row};
 use super::Bench;
 use crate::debian;

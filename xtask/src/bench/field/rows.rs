@@ -61,6 +61,7 @@ const SESSIONS: Source = Native("sessions.cpp", &[]);
 const TLS: Source = Native("tls_client.c", &["-lssl", "-lcrypto"]);
 const RETAINED: Source = Native("retained.c", &[]);
 const UNJOINED: Source = Native("unjoined.c", &[]);
+const MAPPINGS: Source = Native("mappings.c", &[]);
 const FORKER: Source = Native("forker.c", &[]);
 const NODE: Source = Source::Script("node", "buffers.js");
 const PERL: Source = Source::Script("perl", "cycle.pl");
@@ -90,6 +91,8 @@ pub const ROWS: &[Row] = &[
     healthy("retained-healthy", RETAINED),
     leak("unjoined", UNJOINED, 60).answer(Answer::Cause("mappings")).words(&["thread", "stack"]),
     healthy("unjoined-healthy", UNJOINED),
+    leak("mappings", MAPPINGS, 60).answer(Answer::Cause("mappings")),
+    healthy("mappings-healthy", MAPPINGS),
     leak("forker", FORKER, 60).answer(Answer::Cost),
     healthy("forker-healthy", FORKER),
     leak("python", Source::Python, 90),

@@ -100,7 +100,7 @@ pub fn run(row: &Row, seed: u32, job: usize, options: &Options) -> Result<Outcom
 }
 
 /// Each pair is a first reading and a last one.
-fn excess_seconds(target: [&Reading; 2], twin: [&Reading; 2]) -> f64 {
+pub fn excess_seconds(target: [&Reading; 2], twin: [&Reading; 2]) -> f64 {
     let cpu = |[first, last]: [&Reading; 2]| last.cpu_seconds - first.cpu_seconds;
     let requests = |[first, last]: [&Reading; 2]| last.gain(first, "requests");
     cpu(target) - cpu(twin) * requests(target) / requests(twin)
