@@ -93,6 +93,9 @@ pub struct Group {
     pub seconds_to_site: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peeks: Vec<Peek>,
+    /// If its blocks are objects of a C++ class, their first word in each process.
+    #[serde(skip)]
+    pub vtables: Vec<u64>,
 }
 
 /// Bytes that are held in one way.
@@ -153,7 +156,7 @@ impl Census {
 }
 
 impl Group {
-    fn add(&mut self, mut other: Self) {
+    pub(crate) fn add(&mut self, mut other: Self) {
         let all = |group: &Self| group.retained_bytes.unwrap_or(group.bytes);
         let retained = all(self).saturating_add(all(&other));
         // The holders of the larger part come first.
@@ -164,6 +167,7 @@ impl Group {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.count += other.count;
         self.holding.add(other.holding);
+        self.vtables.extend(other.vtables);
     }
 
     pub fn is_mapping(&self) -> bool {

@@ -42,6 +42,7 @@ impl Count {
                 type_name: group.type_name.clone(),
                 size: group.size(),
                 size_range: is_range.then(|| [*group.sizes.start(), *group.sizes.end()]),
+                vtables: Vec::from_iter(group.vtable),
                 count: group.count,
                 bytes: group.bytes,
                 retained_bytes: held.map(|held| held.retained_bytes.max(group.bytes)),

@@ -25,6 +25,8 @@ const COUNT_SHARE: f64 = 0.03;
 const SEARCH_SHARE: f64 = 0.015;
 /// Counts come often at first, so that a short trace has a history too.
 const PAUSES: std::ops::RangeInclusive<f64> = 0.2..=2.0;
+/// The share for searches while a site waits to be told from others by one.
+const URGENT_SEARCH_SHARE: f64 = 0.06;
 const MIN_SEARCH_PAUSE: f64 = 4.0;
 /// A process with more memory than this is searched for holders only once it is seen to grow.
 const LARGE_BYTES: u64 = 256 << 20;
@@ -52,6 +54,7 @@ struct Counts {
     diagnostics: Vec<CensusDiagnostic>,
     /// The blocks that the next search is asked about, with their sizes.
     asked: Vec<(BlockId, u64)>,
+    is_urgent: bool,
     /// Whether each was unreferenced, until that is taken.
     answers: FxHashMap<BlockId, bool>,
 }
@@ -77,7 +80,7 @@ impl CensusWorker {
             stopped,
             shared: shared.clone(),
             processes: running().into_iter().map(|it| (it, Watched::new(Duration::ZERO))).collect(),
-            next_search: Instant::now(),
+            last_search: None,
         };
         let thread = Builder::new().name("census".into()).spawn(move || rounds.run(running))?;
         Ok(Self { shared, thread: Some((stop, thread)) })
@@ -97,16 +100,20 @@ impl CensusWorker {
 
     /// Has the next search for holders look at `blocks`. Returns, for those that a search has looked
     /// at since the last call, whether nothing pointed to them.
-    pub fn ask_if_lost(&self, blocks: Vec<(BlockId, u64)>) -> FxHashMap<BlockId, bool> {
+    pub fn ask_if_lost(
+        &self,
+        blocks: Vec<(BlockId, u64)>,
+        is_urgent: bool,
+    ) -> FxHashMap<BlockId, bool> {
         let mut counts = lock(&self.shared);
-        counts.asked = blocks;
+        (counts.asked, counts.is_urgent) = (blocks, is_urgent);
         std::mem::take(&mut counts.answers)
     }
 
     /// The most that `allocators` had live at the latest count, if it knew them all.
     pub fn live_bytes(&self, allocators: &[&str]) -> Option<u64> {
         let counts = lock(&self.shared);
-        let census = counts.latest.as_ref().filter(|_| counts.diagnostics.is_empty())?;
+        let census = counts.latest.as_ref()?;
         let bytes =
             |name: &&str| census.heaps.iter().find(|it| it.name == *name).map(|it| it.bytes);
         Some(allocators.iter().map(bytes).sum::<Option<u64>>()? + census.unread_bytes)
@@ -150,7 +157,8 @@ struct Rounds {
     stopped: mpsc::Receiver<()>,
     shared: Arc<Mutex<Counts>>,
     processes: BTreeMap<ProcessKey, Watched>,
-    next_search: Instant,
+    /// When the last search ended, and the CPU seconds that it took.
+    last_search: Option<(Instant, f64)>,
 }
 
 impl Rounds {
@@ -166,8 +174,7 @@ impl Rounds {
             let searched = self.round();
             let cpu = (thread_cpu() - before).as_secs_f64();
             if searched {
-                let pause = (cpu / SEARCH_SHARE).max(MIN_SEARCH_PAUSE);
-                self.next_search = Instant::now() + Duration::from_secs_f64(pause);
+                self.last_search = Some((Instant::now(), cpu));
             } else {
                 count_cpu = Some(cpu);
             }
@@ -197,7 +204,13 @@ impl Rounds {
         };
         let (mut sum, mut gained, mut searched) = (None::<Census>, Gains::default(), false);
         let (mut samples, mut diagnostics) = (Vec::new(), Vec::new());
-        let (now, may_search) = (Instant::now(), self.next_search <= Instant::now());
+        let (now, share) = (
+            Instant::now(),
+            if lock(shared).is_urgent { URGENT_SEARCH_SHARE } else { SEARCH_SHARE },
+        );
+        let may_search = self.last_search.is_none_or(|(ended, cpu)| {
+            (now - ended).as_secs_f64() >= (cpu / share).max(MIN_SEARCH_PAUSE)
+        });
         for (&(pid, _), watched) in
             self.processes.iter_mut().filter(|(_, it)| it.counted_from <= now)
         {

@@ -54,7 +54,12 @@ impl CostModel {
         let (forks, cpu) =
             (now.untraced_forks - then.untraced_forks, now.children_cpu - then.children_cpu);
         let of_forks = self.forks.charge(span.seconds, forks, cpu, now.probes_are_inherited);
-        self.untaken += Span { cost: span.cost + of_forks, cpu: span.cpu + of_forks, ..span };
+        self.untaken += Span {
+            cost: span.cost + of_forks,
+            cpu: span.cpu + of_forks,
+            fork_cost: of_forks,
+            ..span
+        };
         self.last = reading;
         Ok(())
     }
@@ -120,6 +125,7 @@ impl CounterReading {
                 + returns * costs.on_return
                 + walk_cost,
             walk_cost: walk_cost + avoidable_returns * costs.on_return,
+            fork_cost: 0.0,
         }
     }
 

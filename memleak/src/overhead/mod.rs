@@ -43,7 +43,7 @@ pub struct HeapProbes {
 pub enum Aim {
     /// Nothing grows. They record every size, and are rarer.
     Nothing,
-    /// There is no census to say what grows.
+    /// No census of this heap says what grows.
     Everything,
     Classes(ClassSet),
 }

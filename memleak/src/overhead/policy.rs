@@ -10,10 +10,10 @@ use memleak_report::model::Method;
 use super::span::Span;
 
 /// The share of the budget that is paid in. The rest is for what the costs leave out: a real server
-/// also pays for the caches that the probes displace, which can be half as much again or more.
-const REFILL_SHARE: f64 = 0.6;
+/// also pays for the caches that the probes displace, which can be a third as much again.
+const REFILL_SHARE: f64 = 0.7;
 /// Bursts spend this share of that while there is no leak to look for.
-const IDLE_SHARE: f64 = 1.0 / 3.0;
+const IDLE_SHARE: f64 = 0.3;
 /// A method is taken up only if it needs no more than this share of what is paid in.
 const FITS: f64 = 0.8;
 /// How many allocations, and as many frees, a calm target may make at once and still be exact.
@@ -206,7 +206,10 @@ impl Policy {
         // A target that is busy from the start gets none: they would be one long stall.
         let calm = span.cost < 4.0 * self.refill_rate() * span.seconds;
         let spare = self.spare_calls.unwrap_or(if calm { SPIKE_CALLS } else { 0.0 });
-        let price = ratio(self.traced.cost, self.traced.allocations.max(self.traced.frees));
+        let price = ratio(
+            self.traced.cost - self.traced.fork_cost,
+            self.traced.allocations.max(self.traced.frees),
+        );
         let surplus = (self.tokens - self.quota()).max(0.0);
         let paid = (-self.tokens).clamp(0.0, spare * price);
         self.tokens += paid - surplus;

@@ -61,6 +61,7 @@ impl Service {
             walks: requests * recorded,
             cost: requests * price,
             walk_cost: requests * recorded * WALK,
+            fork_cost: 0.0,
         };
         self.total += span;
         span

@@ -19,6 +19,8 @@ pub struct Span {
     pub cost: f64,
     /// The part of `cost` that sampling can avoid.
     pub walk_cost: f64,
+    /// The part of `cost` that untraced children pay.
+    pub fork_cost: f64,
 }
 
 impl Span {
@@ -42,6 +44,7 @@ impl Span {
             walks: with(self.walks, other.walks),
             cost: with(self.cost, other.cost),
             walk_cost: with(self.walk_cost, other.walk_cost),
+            fork_cost: with(self.fork_cost, other.fork_cost),
         };
     }
 }

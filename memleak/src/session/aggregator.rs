@@ -41,6 +41,8 @@ pub struct Aggregator {
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
+    /// All of its allocations, if they are estimated.
+    pub allocations: f64,
     /// `None` while every call is sure to be recorded.
     estimator: Option<Estimator>,
     lost_life_events: u64,
@@ -60,6 +62,7 @@ impl Aggregator {
             mapping_bursts: MappingBursts::default(),
             method: Method::EveryCall,
             coverage: 1.0,
+            allocations: 0.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
             lost_life_events: 0,
         }
@@ -167,7 +170,8 @@ impl Aggregator {
                 if let Some([_, usage]) = self.usage {
                     bounds::fit_into(&mut levels, usage);
                 }
-                self.coverage = estimator.recorded_share();
+                (self.coverage, self.allocations) =
+                    (estimator.recorded_share(), estimator.allocations());
                 return levels;
             }
         }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use memleak_common::class::ClassSet;
 use memleak_common::control::Weight;
+use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
 use memleak_process::clock::monotonic_now;
 use memleak_process::memory::{LiveMemory, Memory};
@@ -19,6 +20,8 @@ pub struct Hunter {
     /// `None` until there have been bursts.
     hunt: Option<Hunt>,
     classes: Option<ClassSet>,
+    /// Kept, since opening one reads all of its page tables.
+    memories: FxHashMap<(u32, AddressSpaceId), Option<LiveMemory>>,
 }
 
 impl Hunter {
@@ -43,18 +46,23 @@ impl Hunter {
             Some(classes) => recorded_blocks(running, classes, seconds)?,
             None => Vec::new(),
         };
-        let mut memories = FxHashMap::default();
+        let processes = running.tracer.running();
+        self.memories.retain(|process, _| processes.contains(process));
         let read = |block: &Recorded| {
+            let process = *processes.iter().find(|(pid, _)| *pid == block.pid)?;
             let memory =
-                memories.entry(block.pid).or_insert_with(|| LiveMemory::open(block.pid).ok());
+                self.memories.entry(process).or_insert_with(|| LiveMemory::open(block.pid).ok());
             memory.as_ref().map(|memory| head(memory, block))
         };
         let hunt = self.hunt.get_or_insert_default();
         hunt.observe(seconds, coverage, &classes, &blocks, read);
-        hunt.searched(&census.ask_if_lost(hunt.watched().collect()));
+        let is_urgent = judged.is_some_and(|census| hunt.waits_for_search(census));
+        hunt.searched(&census.ask_if_lost(hunt.watched().collect(), is_urgent));
 
         self.classes = judged.and_then(|census| hunt::aim(census, seconds));
-        running.controller.set_aim(self.classes.map_or(Aim::Nothing, Aim::Classes));
+        let is_counted = census.live_bytes(&running.tracer.allocators()).is_some();
+        let otherwise = if is_counted { Aim::Nothing } else { Aim::Everything };
+        running.controller.set_aim(self.classes.map_or(otherwise, Aim::Classes));
         Ok(())
     }
 
@@ -94,7 +102,7 @@ fn recorded_blocks(running: &Running, classes: &ClassSet, seconds: f64) -> Resul
 }
 
 fn head(memory: &dyn Memory, block: &Recorded) -> Head {
-    let mut head: Head = memory.words(block.address);
+    let mut head: Head = memory.recent_words(block.address);
     head.iter_mut().skip(block.size.div_ceil(8) as usize).for_each(|word| *word = 0);
     head
 }

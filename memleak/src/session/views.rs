@@ -88,7 +88,11 @@ impl Trace {
             bytes_low: estimated.then(|| total(|site| site.bytes_low)),
             bytes_high: estimated.then(|| total(|site| site.bytes_high).min(address_space)),
             allocated_bytes: Some(total(|site| site.allocated_bytes)),
-            allocated_count: Some(total(|site| site.allocated_count)),
+            allocated_count: Some(if estimated {
+                whole(aggregator.allocations)
+            } else {
+                total(|site| site.allocated_count)
+            }),
             timeline: Some(timeline),
             ..View::default()
         };

@@ -2,6 +2,7 @@
 //
 //     N         an error path leaks its report in one request of N
 //     skip      the buffer that every request allocates is not freed in one request of 50,000
+//     sizes     like 20000, but the reports differ in size
 //     healthy   the error path frees its report
 #include "field.h"
 
@@ -65,7 +66,7 @@ static void expire_entries(void) {
 }
 
 FRAME static void report_error(void) {
-    char *report = allocate(report_size);
+    char *report = allocate(report_size ? report_size : between(1100, 2000));
     keep(checksum(report, 64));
     leaks_report ? lose(report) : free(report);
 }
@@ -87,10 +88,11 @@ int main(int argc, char **argv) {
     read_arguments(argc, argv);
     skips_free = variant_is("skip");
     leaks_report = !skips_free && !variant_is("healthy");
-    error_gap = leaks_report ? atol(variant) : 50000;
+    error_gap = variant_is("sizes") ? 20000 : leaks_report ? atol(variant) : 50000;
     require(error_gap >= 100);
     request_size = between(700, 1300);
     report_size = between(900, 1400);
+    if (variant_is("sizes")) report_size = 0;
     entry_gap = between(55, 85);
     max_life_slots = between(1500, 2000);
     // Leaves out most of the requests that would have left nothing behind.

@@ -22,7 +22,8 @@ fn assert_found(service: &mut Target, pid: u32, view: &str) -> Report {
     let flags = ["-p", &pid.to_string(), "--format", "json", "3"];
     let mut memleak = Memleak::start(Memleak::command().args(flags));
     let (first, began) = (truth(service), Instant::now());
-    let growing = |report: &Report| report.view(view).sites().filter(|it| it["verdict"] == "growing").len();
+    let growing =
+        |report: &Report| report.view(view).sites().filter(|it| it["verdict"] == "growing").len();
     while Some(memleak.next_report()).is_some_and(|it| it[view].is_null() || growing(&it) == 0) {
         assert!(began.elapsed() < PATIENCE, "no site is growing: {}", memleak.report());
     }
@@ -33,9 +34,14 @@ fn assert_found(service: &mut Target, pid: u32, view: &str) -> Report {
     let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{}", *report) };
     let culprits = report.view(view).through(last["site"].as_str().unwrap());
     assert!(culprits.iter().any(|site| site["id"] == finding["sites"][0]), "{}", *report);
-    assert_eq!(culprits.filter(|site| site["verdict"] == "growing").len(), growing(&report), "{report}");
+    assert_eq!(
+        culprits.filter(|site| site["verdict"] == "growing").len(),
+        growing(&report),
+        "{report}"
+    );
     let leaked = |truth: &Value| truth["leaked_bytes"].as_f64().unwrap();
-    let ratio = finding["bytes_per_second"].as_f64().unwrap() * seconds / (leaked(&last) - leaked(&first));
+    let ratio =
+        finding["bytes_per_second"].as_f64().unwrap() * seconds / (leaked(&last) - leaked(&first));
     assert!((0.5..2.0).contains(&ratio), "{ratio} of the true rate: {report}");
     report
 }

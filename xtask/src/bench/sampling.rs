@@ -14,7 +14,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     let rounds = bench.pick(5, 25);
     let results = alternate(rounds, &variants, |flags| {
         let mut target = program.start();
-        let _bcc = flags.is_none().then(|| peers::bcc(target.pid(), &["-s", "100"], peers::NEVER)).transpose()?;
+        let _bcc = flags
+            .is_none()
+            .then(|| peers::bcc(target.pid(), &["-s", "100"], peers::NEVER))
+            .transpose()?;
         let _ours = flags.map(|flags| {
             Memleak::attach(
                 target.pid(),

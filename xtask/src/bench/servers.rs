@@ -51,8 +51,10 @@ pub fn twins(bench: &Bench) -> Result<()> {
     debian::install(load::PACKAGES)?;
     let servers: [(_, fn() -> Server); 2] =
         [("redis-server", Server::redis), ("nginx worker", Server::nginx)];
-    let states: [(_, &[&str], _); 2] = [("nothing grows", &[], 1.0), ("a hunt", &["--census", "off"], 3.0)];
-    let cases: Vec<_> = servers.into_iter().flat_map(|it| states.map(|state| (it, state))).collect();
+    let states: [(_, &[&str], _); 2] =
+        [("nothing grows", &[], 1.0), ("a hunt", &["--census", "off"], 3.0)];
+    let cases: Vec<_> =
+        servers.into_iter().flat_map(|it| states.map(|state| (it, state))).collect();
     let results = bench.alternate(&cases, |((_, start), (_, flags, _))| {
         let (traced, twin) = (start(), start());
         let both = |seconds| {
@@ -95,7 +97,7 @@ fn compare(
             ours.add_pair(untraced, traced);
         }
         let (attach_bcc, folder) = (|pid| peers::bcc(pid, &[], peers::NEVER), tempfile::tempdir()?);
- let attach_heaptrack = |pid| peers::heaptrack(pid, folder.path());
+        let attach_heaptrack = |pid| peers::heaptrack(pid, folder.path());
         let others: [(_, _, &dyn Fn(u32) -> _); 2] =
             [(&mut bcc, start_for_bcc, &attach_bcc), (&mut heaptrack, start, &attach_heaptrack)];
         for (row, start, attach) in others {

@@ -23,7 +23,7 @@ pub struct Args {
     /// Only the tests whose names contain one of these
     filters: Vec<String>,
     /// Which guests to boot
-    #[arg(long, short, value_delimiter = ',', default_value = "6.1,6.12,bare")]
+    #[arg(long, short, value_delimiter = ',', default_value = "5.10,6.1,6.12,bare")]
     guest: Vec<Guest>,
     /// Only the tests of these files, such as `accounting`
     #[arg(long, value_name = "FILE", value_delimiter = ',')]

@@ -104,6 +104,7 @@ fn group(heap: &'static str, bucket: &Bucket, (kind, type_name): Type) -> Group 
         bytes: bucket.bytes,
         resident_bytes: bucket.resident_bytes,
         samples: bucket.samples().to_vec(),
+        vtable: (kind == Kind::Class).then(|| bucket.shape.code()),
     }
 }
 

@@ -29,6 +29,7 @@ impl Groups {
             bytes,
             resident_bytes,
             samples: Vec::new(),
+            vtable: None,
         };
         if bytes > 0 {
             self.0.entry(name).and_modify(|known| known.absorb(&group)).or_insert(group);

@@ -56,6 +56,8 @@ pub struct Group {
     pub resident_bytes: u64,
     /// The addresses of a few blocks, spread over the group.
     pub samples: Vec<u64>,
+    /// The first word of the objects of a C++ class.
+    pub vtable: Option<u64>,
 }
 
 /// How a group's type was told.

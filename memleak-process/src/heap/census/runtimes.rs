@@ -116,7 +116,18 @@ fn group(heap: &'static str, own: runtime::Group) -> Group {
         runtime::Kind::Type(name) => (Kind::Object, Some(name)),
         runtime::Kind::Buffer(_) => (Kind::Untyped, None),
     };
-    Group { key, heap, kind, type_name, sizes, count, bytes, resident_bytes: bytes, samples }
+    Group {
+        key,
+        heap,
+        kind,
+        type_name,
+        sizes,
+        count,
+        bytes,
+        resident_bytes: bytes,
+        samples,
+        vtable: None,
+    }
 }
 
 /// Passes on all but the blocks that the function picks.

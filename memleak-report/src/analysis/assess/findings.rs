@@ -132,7 +132,8 @@ impl<'a> Cluster<'a> {
             let held = group.retained_bytes.unwrap_or(group.bytes);
             std::cmp::Reverse((is_growing(&group.judgement), is_class, held))
         });
-        let lead = self.groups.first().map_or(&[][..], |lead| &lead.sites);
+        let lead = self.groups.first().filter(|lead| is_growing(&lead.judgement));
+        let lead = lead.map_or(&[][..], |lead| &lead.sites);
         self.sites.sort_by(|a, b| {
             let leads = |site: &Site| lead.contains(&site.id);
             leads(b).cmp(&leads(a)).then(rate(&b.judgement).total_cmp(&rate(&a.judgement)))

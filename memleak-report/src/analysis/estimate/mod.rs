@@ -1,6 +1,6 @@
 //! Levels for a trace that did not see every call.
 //!
-//! What was seen is scaled up by the share of the time in which its size class was traced. Net growth
+//! What was seen is scaled up by the share of the time that was traced. Net growth
 //! is claimed only for the time since the last gap, in which every free was seen. Across gaps it
 //! is the census that says what grows, and the [`hunt`](super::hunt) that says whose it is.
 
@@ -30,6 +30,8 @@ pub struct Coverage {
 /// Follows one view. It must be given every reading from the attach on, exact or not.
 pub struct Estimator {
     last: Coverage,
+    /// Untraced time that no traced time stands for yet.
+    pending_seconds: f64,
     /// By size class.
     classes: Vec<Class>,
     parts: FxHashMap<SiteCountersKey, Part>,
@@ -39,9 +41,8 @@ pub struct Estimator {
 
 #[derive(Clone, Copy, Default)]
 struct Class {
-    coverage: Coverage,
-    /// Untraced time that no traced time stands for yet.
-    pending_seconds: f64,
+    /// Scaled up: the allocations of the time in which the probes were aimed at other classes.
+    turned_away: f64,
     /// At the last gap, and now.
     counters: [ClassCounters; 2],
 }
@@ -63,7 +64,13 @@ fn kept(counters: &SiteCounters) -> Amount {
 impl Default for Estimator {
     fn default() -> Self {
         let classes = vec![Class::default(); SizeClass::COUNT as usize];
-        Self { last: Coverage::default(), classes, parts: FxHashMap::default(), unclassed: [0; 2] }
+        Self {
+            last: Coverage::default(),
+            pending_seconds: 0.0,
+            classes,
+            parts: FxHashMap::default(),
+            unclassed: [0; 2],
+        }
     }
 }
 
@@ -74,18 +81,15 @@ impl Estimator {
         let traced = coverage.traced_seconds - last.traced_seconds;
         let untraced = coverage.untraced_seconds - last.untraced_seconds;
         let from = usize::from(untraced <= 0.0);
-        let mut scales = Vec::with_capacity(self.classes.len());
+        self.pending_seconds += untraced;
+        let stood_for = if traced > 0.0 { std::mem::take(&mut self.pending_seconds) } else { 0.0 };
+        let scale = 1.0 + ratio(stood_for.max(0.0), traced);
         for ((class, &counters), number) in self.classes.iter_mut().zip(&reading.classes).zip(0..) {
-            let is_aimed_at =
-                untraced <= 0.0 || aim.is_none_or(|aim| aim.contains(SizeClass(number)));
-            let seen = if is_aimed_at { traced.max(0.0) } else { 0.0 };
-            class.coverage.traced_seconds += seen;
-            class.coverage.untraced_seconds += traced + untraced - seen;
-            class.pending_seconds += traced + untraced - seen;
+            if aim.is_some_and(|aim| !aim.contains(SizeClass(number))) && untraced > 0.0 {
+                let calls = counters.unrecorded.saturating_sub(class.counters[1].unrecorded);
+                class.turned_away += calls as f64 * scale;
+            }
             class.counters[from..].fill(counters);
-            let stood_for =
-                if seen > 0.0 { std::mem::take(&mut class.pending_seconds) } else { 0.0 };
-            scales.push(1.0 + ratio(stood_for.max(0.0), seen));
         }
         let counters = &reading.counters;
         self.unclassed[from..]
@@ -96,8 +100,7 @@ impl Estimator {
             // One that was reclaimed has begun again.
             let goes_on = |part: &Part| part.counters[1].allocated.records <= now.allocated.records;
             let mut part = earlier.remove(&key).filter(goes_on).unwrap_or_default();
-            let (before, scale) =
-                (part.counters[1], scales.get(usize::from(key.class.0)).unwrap_or(&1.0));
+            let before = part.counters[1];
             part.allocated += (now.allocated.count() - before.allocated.count()) * scale;
             part.kept = match kept(&now).count() - kept(&before).count() {
                 gained @ 0.0.. => part.kept + gained * scale,
@@ -108,42 +111,49 @@ impl Estimator {
         }
     }
 
-    /// The share of the allocations that were recorded, among the sites that were seen.
+    /// Also those of sizes that no site has been seen to allocate.
+    pub fn allocations(&self) -> f64 {
+        let turned_away = self.classes.iter().map(|class| class.turned_away);
+        self.parts.values().map(|part| part.allocated).chain(turned_away).sum()
+    }
+
+    /// The share of the allocations that were recorded.
     pub fn recorded_share(&self) -> f64 {
         let records = self.parts.values().map(|part| part.counters[1].allocated.records as f64);
-        match self.parts.values().map(|part| part.allocated).sum() {
+        match self.allocations() {
             0.0 => self.last.share(),
             all => (records.sum::<f64>() / all).min(1.0),
         }
     }
 
     pub fn levels(&self) -> Vec<(SiteKey, Level)> {
-        // By class: the blocks since the last gap, as recorded and as scaled up.
-        let mut fresh = vec![(0.0, 0.0); self.classes.len()];
+        // By class: the blocks since the last gap, as recorded and as scaled up; and all of them.
+        let mut fresh = vec![(0.0, 0.0, 0.0); self.classes.len()];
         for (key, part) in &self.parts {
-            if let Some((records, blocks)) = fresh.get_mut(usize::from(key.class.0)) {
+            if let Some((records, blocks, all)) = fresh.get_mut(usize::from(key.class.0)) {
                 *records += part.fresh_records();
                 *blocks += part.fresh();
+                *all += part.allocated;
             }
         }
         let mut levels = FxHashMap::<SiteKey, Level>::default();
         for (key, part) in &self.parts {
-            let Some((class, &(records, blocks))) =
+            let Some((class, &(records, blocks, all))) =
                 self.classes.get(usize::from(key.class.0)).zip(fresh.get(usize::from(key.class.0)))
             else {
                 continue;
             };
-            let (alive, size) = (part.alive(class.coverage.share()), part.size());
+            let (alive, size) = (part.alive(self.last.share()), part.size());
             let growth = records + class.unrecorded_growth();
             let net = part.net(growth, blocks, self.misplaced_frees(key.class), alive);
             let level = levels.entry(SiteKey { stack: key.stack, backing: None }).or_default();
             level.bytes.add(alive.times(size));
             level.net_bytes.add(net.times(size));
             level.count += alive.value;
-            level.allocated_count += part.allocated;
+            let calls = part.allocated * (1.0 + ratio(class.turned_away, all));
+            level.allocated_count += calls;
             let allocated = part.counters[1].allocated;
-            level.allocated_bytes +=
-                part.allocated * ratio(allocated.bytes as f64, allocated.count());
+            level.allocated_bytes += calls * ratio(allocated.bytes as f64, allocated.count());
         }
         levels.into_iter().collect()
     }

@@ -26,7 +26,7 @@ impl Trace {
     }
 
     /// Records `records` blocks that each stand for `weight`.
-    fn post(amount: &mut Amount, records: u64, weight: u64) {
+    fn add(amount: &mut Amount, records: u64, weight: u64) {
         amount.records += records;
         amount.weight += records * weight * u64::from(Weight::ONE.0);
         amount.bytes += records * weight * 100;
@@ -51,8 +51,8 @@ fn bursts_are_scaled_up_and_claim_no_growth() {
             .reading
             .site_counters
             .iter_mut()
-            .for_each(|(_, site)| Trace::post(&mut site.allocated, 8, 1));
-        Trace::post(&mut trace.reading.site_counters[1].1.gone, 2, 1);
+            .for_each(|(_, site)| Trace::add(&mut site.allocated, 8, 1));
+        Trace::add(&mut trace.reading.site_counters[1].1.gone, 2, 1);
         trace.tick(0.125, None);
     }
     let [kept, dying] = [0, 1].map(|stack| trace.level(stack));
@@ -65,12 +65,13 @@ fn bursts_are_scaled_up_and_claim_no_growth() {
 }
 
 #[test]
-fn a_class_that_is_not_aimed_at_is_not_covered() {
-    let (mut trace, aim) = (Trace::new(), ClassSet::from_iter([CLASS]));
+fn calls_that_an_aimed_burst_turns_away_are_shared_among_the_known_sites() {
+    let (mut trace, aim) = (Trace::new(), ClassSet::from_iter([SizeClass(9)]));
+    Trace::add(&mut trace.reading.site_counters[0].1.allocated, 10, 1);
     trace.tick(0.25, None);
+    (trace.reading.classes[7].unrecorded, trace.reading.classes[8].unrecorded) = (10, 5);
     trace.tick(0.25, Some(&aim));
-    let traced = [7, 8].map(|class| trace.estimator.classes[class].coverage.traced_seconds);
-    assert_eq!(traced, [0.5, 0.25]);
+    assert_eq!((trace.level(0).allocated_count, trace.estimator.allocations()), (80.0, 100.0));
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn under_sampling_a_full_cache_nets_to_nothing_and_a_leak_does_not() {
     for (older_freed, net) in [(0, 1_000_000.0), (1000, 0.0)] {
         let mut trace = Trace::new();
         for _ in 0..10 {
-            Trace::post(&mut trace.reading.site_counters[0].1.allocated, 100, 10);
+            Trace::add(&mut trace.reading.site_counters[0].1.allocated, 100, 10);
             trace.reading.classes[7].unrecorded += 900;
             trace.reading.classes[7].unknown_frees += older_freed;
             trace.tick(1.0, None);
@@ -92,7 +93,7 @@ fn under_sampling_a_full_cache_nets_to_nothing_and_a_leak_does_not() {
 fn growth_counts_again_from_the_last_gap() {
     let mut trace = Trace::new();
     for traced in [0.1, 0.1, 1.0, 1.0, 1.0] {
-        Trace::post(&mut trace.reading.site_counters[0].1.allocated, 5, 1);
+        Trace::add(&mut trace.reading.site_counters[0].1.allocated, 5, 1);
         trace.tick(traced, None);
     }
     let net = trace.level(0).net_bytes;

@@ -1,6 +1,7 @@
 //! Verdicts on a census's groups, from successive counts.
 
 mod diff;
+mod ranges;
 #[cfg(test)]
 mod tests;
 
@@ -42,7 +43,11 @@ pub fn figures(census: &Census) -> impl Iterator<Item = (u64, f64)> {
     let live = census.heaps.iter().map(|heap| heap.bytes as f64).sum();
     let free = census.heaps.iter().map(|heap| (free_key(&heap.name), heap.free_bytes as f64));
     let groups = census.groups.iter().map(|group| (group.key.0, group.bytes as f64));
-    groups.chain(free).chain([(LIVE, live)])
+    let mut ranges = Gains::default();
+    for (range, group) in census.groups.iter().filter_map(|it| Some((ranges::key(it)?, it))) {
+        *ranges.entry(range.0).or_default() += group.bytes as f64;
+    }
+    groups.chain(free).chain(ranges).chain([(LIVE, live)])
 }
 
 fn free_key(heap: &str) -> u64 {
@@ -75,6 +80,7 @@ impl CensusHistory {
         for group in &mut census.groups {
             group.judgement = self.judge_group(group);
         }
+        ranges::merge(census, |range| self.judge_group(range));
         for heap in &mut census.heaps {
             let threshold = Threshold { wanders: BEYOND_CHANCE, ..footprint::THRESHOLD };
             let free = self.history.judge_above(key(free_key(&heap.name)), threshold);
@@ -92,9 +98,7 @@ impl CensusHistory {
             _ if group.is_mapping() => footprint::MIN_GAIN,
             size => MIN_BYTES.max(MIN_BLOCKS * size.unwrap_or(0) as f64),
         };
-        // Blocks that come and go independently differ by the root of twice their number.
-        let in_use = group.bytes.saturating_sub(group.holding.unreferenced_bytes.unwrap_or(0));
-        let chance = (2.0 * in_use as f64 * group.mean_size()).sqrt();
+        let chance = chance(group);
         let threshold = if group.is_lost() {
             Threshold { bytes: bytes.max(BEYOND_CHANCE_IF_LOST * chance), ..Threshold::default() }
         } else {
@@ -112,6 +116,13 @@ impl CensusHistory {
         }
         judgement
     }
+}
+
+/// The bytes by which two counts of a group differ by chance. For blocks that come and go
+/// independently that is the root of twice their number.
+fn chance(group: &Group) -> f64 {
+    let in_use = group.bytes.saturating_sub(group.holding.unreferenced_bytes.unwrap_or(0));
+    (2.0 * in_use as f64 * group.mean_size()).sqrt()
 }
 
 /// The growing groups first, the fastest on top; then the others by all that they hold. A group that

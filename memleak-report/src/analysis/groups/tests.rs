@@ -73,3 +73,33 @@ fn a_slow_leak_shows_through_the_blocks_of_its_size() {
         assert!(found >= 9, "{leak} blocks a second were found {found} times of 10");
     }
 }
+
+#[test]
+fn a_leak_of_many_sizes_is_one_group() {
+    let (mut history, mut rng, mut counts) =
+        (CensusHistory::default(), fastrand::Rng::with_seed(1), [0; 64]);
+    let mut census = Census::default();
+    for step in 0..60 {
+        (0..2).for_each(|_| counts[rng.usize(..64)] += 1);
+        let group = |(&count, size): (&u64, u64)| {
+            let holding = Holding { unreferenced_bytes: Some(count * size), ..Holding::default() };
+            Group {
+                key: SiteHash(size),
+                size: Some(size),
+                count,
+                bytes: count * size,
+                holding,
+                ..Group::default()
+            }
+        };
+        census.groups = counts.iter().zip((1032..).step_by(16)).map(group).collect();
+        history.push(step.into(), &figures(&census).collect());
+    }
+    history.judge(&mut census);
+    let [group] = &census.groups[..] else { panic!("{} groups", census.groups.len()) };
+    assert_eq!(
+        (group.count, group.size_range, group.judgement.verdict),
+        (120, Some([1032, 2040]), Verdict::Growing)
+    );
+    assert!((2700.0..3500.0).contains(&group.judgement.bytes_per_second.unwrap()));
+}

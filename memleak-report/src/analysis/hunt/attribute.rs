@@ -3,9 +3,9 @@
 use memleak_common::stack::StackId;
 use rustc_hash::FxHashMap;
 
-use super::{Hunt, classes};
+use super::{Head, Hunt, classes};
 use crate::analysis::estimate::ratio;
-use crate::model::Group;
+use crate::model::{Census, Group};
 
 /// No site is named until the probes should have recorded so many of the leaked blocks, or so
 /// many if its own blocks are seen to die too.
@@ -35,6 +35,7 @@ struct Evidence {
     lost: usize,
     held: usize,
     deaths: usize,
+    longest_life: f64,
     settled: f64,
 }
 
@@ -62,15 +63,34 @@ impl Evidence {
 }
 
 impl Hunt {
+    /// Whether a growing group has candidates that a search for holders could tell apart.
+    pub fn waits_for_search(&self, census: &Census) -> bool {
+        let waits = |groups: &Vec<&Group>| {
+            groups[0].is_lost()
+                && groups[0].judgement.is_finding()
+                && !self.attribute(groups).candidates.is_empty()
+        };
+        super::targets(census, self.seconds).iter().any(waits)
+    }
+
     /// `groups` is one of the [`targets`](super::targets).
     pub fn attribute(&self, groups: &[&Group]) -> Attribution {
         let classes: Vec<_> = groups.iter().copied().flat_map(classes).collect();
         let Some(coverage) = classes.first().and_then(|class| self.classes.get(class)) else {
             return Attribution::default();
         };
+        let vtables = &groups[0].vtables;
+        let is_of_type = |head: &Head| vtables.is_empty() || vtables.contains(&head[0]);
         let mut sites = FxHashMap::<StackId, Evidence>::default();
         for ((stack, _), watch) in self.sites.iter().filter(|((_, it), _)| classes.contains(it)) {
+            // Some of its addresses may have gone to the type before they were first looked at.
+            if 2 * watch.alive.values().filter(|block| is_of_type(&block.head)).count()
+                <= watch.alive.len()
+            {
+                continue;
+            }
             let site = sites.entry(*stack).or_default();
+            site.longest_life = site.longest_life.max(watch.longest_life);
             for block in watch.alive.values() {
                 site.ages.push(self.seconds - block.born);
                 site.lost += usize::from(block.is_lost == Some(true));
@@ -79,7 +99,7 @@ impl Hunt {
             (site.deaths, site.settled) =
                 (site.deaths + watch.deaths, site.settled + watch.settled);
         }
-        let mut sites: Vec<_> = sites.into_iter().filter(|(_, it)| !it.ages.is_empty()).collect();
+        let mut sites: Vec<_> = sites.into_iter().collect();
         sites.sort_by(|(a_stack, a), (b_stack, b)| {
             let by_survivors = b.survivors().total_cmp(&a.survivors());
             b.keeps_all().cmp(&a.keeps_all()).then(by_survivors).then(a_stack.cmp(b_stack))
@@ -88,22 +108,12 @@ impl Hunt {
         let gain = |it: &&Group| it.judgement.bytes_per_second.unwrap_or(0.0) / it.mean_size();
         let blocks_per_second: f64 = groups.iter().map(gain).sum();
         let expected = blocks_per_second * coverage.traced_seconds;
-        if std::env::var_os("HUNT").is_some() {
-            eprintln!(
-                "{:.0} {:?} exp {expected:.1} {coverage:?} {:?}",
-                self.seconds,
-                groups[0].size,
-                sites
-                    .iter()
-                    .take(5)
-                    .map(|(_, s)| (s.ages.len(), s.lost, s.held, s.deaths, s.settled))
-                    .collect::<Vec<_>>()
-            );
-        }
         let sure = match groups[0].is_lost() {
-            true => explain_lost(&sites, expected),
-            false if expected >= MIN_EXPECTED => explain(&sites, expected),
-            false => Vec::new(),
+            true if sites.iter().any(|(_, it)| it.lost + it.held > 0) => {
+                explain_lost(&sites, expected)
+            }
+            _ if expected >= MIN_EXPECTED => explain(&sites, expected),
+            _ => Vec::new(),
         };
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
         let wait = (MIN_EXPECTED_IF_MORTAL - expected) / (blocks_per_second * coverage.share());
@@ -142,6 +152,14 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
         {
             vec![(*stack, site.survivors())]
         }
+        // Each of these has blocks that have long outlived all of its own that died.
+        several if expected >= MIN_EXPECTED_IF_MORTAL => several
+            .iter()
+            .filter(|(_, site)| {
+                !site.keeps_all() && site.has_lasted(AGES[1].max(3.0 * site.longest_life))
+            })
+            .map(|(stack, site)| (*stack, site.survivors()))
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -72,8 +72,16 @@ struct Watched {
 struct Watch {
     alive: FxHashMap<BlockId, Watched>,
     deaths: usize,
+    /// The greatest age at which one was found dead.
+    longest_life: f64,
     /// The blocks that have settled, watched or not, scaled up for sampling.
     settled: f64,
+}
+
+impl Watch {
+    fn count_death(&mut self, age: f64) {
+        (self.deaths, self.longest_life) = (self.deaths + 1, self.longest_life.max(age));
+    }
 }
 
 /// The size classes in which the probes count a group's blocks. None, if they do not come from `malloc`.
@@ -166,7 +174,7 @@ impl Hunt {
                 Some(known) if read(block).is_none_or(|now| is_same(&known.head, &now)) => {
                     watch.alive.insert(key, known);
                 }
-                Some(_) => watch.deaths += 1,
+                Some(known) => watch.count_death(seconds - known.born),
                 // An older block may be long dead, and have left its address to the leak.
                 None if (last..seconds).contains(&(block.born + SETTLED_SECONDS)) => {
                     watch.settled += block.weight;
@@ -181,7 +189,8 @@ impl Hunt {
         }
         // Those that have lost their record were freed, or their address was handed out again.
         for (site, gone) in before {
-            self.sites.entry(site).or_default().deaths += gone.len();
+            let watch = self.sites.entry(site).or_default();
+            gone.values().for_each(|block| watch.count_death(seconds - block.born));
         }
     }
 }

@@ -59,13 +59,15 @@ impl Evidence {
             }
         }
         // Mapping calls may have been traced for only a part of the window.
-        let seen = snapshot.mmap.as_ref().map(|view| view.coverage).filter(|&it| it > 0.0).unwrap_or(1.0);
+        let seen =
+            snapshot.mmap.as_ref().map(|view| view.coverage).filter(|&it| it > 0.0).unwrap_or(1.0);
         for site in anonymous(&snapshot.mmap).chain(anonymous(&snapshot.brk)) {
             *match requester(site) {
                 Requester::Allocator => &mut evidence.mapped_by_allocator,
                 Requester::Runtime => &mut evidence.mapped_by_runtime,
                 Requester::Program => &mut evidence.mapped_directly,
-            } += site.resident_bytes.map_or(net(site), |resident| net(site).min(resident as f64)) / seen;
+            } += site.resident_bytes.map_or(net(site), |resident| net(site).min(resident as f64))
+                / seen;
         }
         let by_runtime =
             anonymous(&snapshot.faults).filter(|&site| requester(site) == Requester::Runtime);

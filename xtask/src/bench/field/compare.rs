@@ -45,7 +45,8 @@ pub fn against_peers(bench: &Bench) -> Result<()> {
         for (tool, it) in [("memleak", ours), ("bcc memleak", bcc), ("heaptrack", heaptrack)] {
             let place = it.place.map_or("not listed".into(), |place| place.to_string());
             let seconds = it.seconds.map_or("never".into(), |seconds| format!("{seconds:.0}"));
-            let (cost, requests) = (format!("{:.1}", 100.0 * it.cost), format!("{:.0}", it.requests_per_second));
+            let (cost, requests) =
+                (format!("{:.1}", 100.0 * it.cost), format!("{:.0}", it.requests_per_second));
             table.row(&[&row.name, &tool, &place, &seconds, &cost, &requests]);
         }
     }
@@ -102,9 +103,11 @@ fn under_heaptrack(row: &Row, seed: u32) -> Result<Standing> {
         std::thread::sleep(Duration::from_secs(row.seconds.into()));
         (None, None)
     };
-    let (result, mut heaptrack, site) = measured(row, seed, |pid| peers::heaptrack(pid, folder.path()), watch)?;
+    let (result, mut heaptrack, site) =
+        measured(row, seed, |pid| peers::heaptrack(pid, folder.path()), watch)?;
     heaptrack.wait();
-    let trace = crate::paths::files_under(folder.path())?.pop().context("heaptrack wrote nothing")?;
+    let trace =
+        crate::paths::files_under(folder.path())?.pop().context("heaptrack wrote nothing")?;
     let mut print = Command::new("heaptrack_print");
     let text = print.args(["-l1", "-p0", "-a0", "-T0", "-m0", "-f"]).arg(trace).read()?;
     let place = text.split(" leaked over ").position(|stack| stack.contains(&site));

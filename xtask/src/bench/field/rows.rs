@@ -73,6 +73,7 @@ pub const ROWS: &[Row] = &[
     leak("gateway-50000", GATEWAY, 90).variant("50000"),
     leak("gateway-250000", GATEWAY, 180).variant("250000"),
     leak("gateway-skip", GATEWAY, 90).variant("skip"),
+    leak("gateway-sizes", GATEWAY, 90).variant("sizes"),
     Row { tracers: 2, ..leak("gateway-two-tracers", GATEWAY, 60).variant("5000") },
     healthy("gateway-healthy", GATEWAY).answer(Answer::Clear),
     leak("delayed-free", DELAYED_FREE, 30),
