@@ -94,8 +94,10 @@ fn bursts_find_the_leak_and_not_the_cache_or_the_churn() {
 
 fn returns_to_every_call(link: &str) {
     let mut service = busy(service());
-    let mut memleak =
-        Memleak::attach(service.pid(), &["--link", link, "-a", "--max-overhead", "10%"]);
+    let mut memleak = Memleak::attach(
+        service.pid(),
+        &["--link", link, "-a", "--max-overhead", "10%", "--census", "off"],
+    );
     in_bursts(&mut memleak);
     service.ask("rate -1");
     // Bursts would see only some of the spikes.
@@ -134,7 +136,8 @@ fn a_budget_too_small_for_bursts_switches_no_other_view_on() {
 #[test]
 fn probes_that_cannot_be_put_back_are_reported() {
     let service = busy(service());
-    let mut memleak = Memleak::attach(service.pid(), &["-v", "--max-overhead", "10%"]);
+    let mut memleak =
+        Memleak::attach(service.pid(), &["-v", "--max-overhead", "10%", "--census", "off"]);
     in_bursts(&mut memleak);
     // A link is a descriptor.
     let pid = Pid::from_raw(memleak.pid().cast_signed());

@@ -114,9 +114,11 @@ impl CensusWorker {
     pub fn live_bytes(&self, allocators: &[&str]) -> Option<u64> {
         let counts = lock(&self.shared);
         let census = counts.latest.as_ref()?;
-        let bytes =
-            |name: &&str| census.heaps.iter().find(|it| it.name == *name).map(|it| it.bytes);
-        Some(allocators.iter().map(bytes).sum::<Option<u64>>()? + census.unread_bytes)
+        let is_counted = |name: &&str| census.heaps.iter().any(|heap| heap.name == *name);
+        // Beside another allocator, the C library's may never have been used.
+        let is_known = |name: &&str| is_counted(name) || ["glibc", "musl"].contains(name);
+        let bytes = census.heaps.iter().map(|heap| heap.bytes).sum::<u64>() + census.unread_bytes;
+        (allocators.iter().any(is_counted) && allocators.iter().all(is_known)).then_some(bytes)
     }
 
     pub fn peek(&self, census: &mut Census) {
@@ -180,8 +182,8 @@ impl Rounds {
             }
             let pause =
                 (self.began.elapsed().as_secs_f64() / 60.0).clamp(*PAUSES.start(), *PAUSES.end());
-            // A search reads the heap several times over.
-            let pause = pause.max(count_cpu.unwrap_or(cpu / 6.0) / COUNT_SHARE);
+            // A search takes many times as long as a count.
+            let pause = pause.max(count_cpu.unwrap_or(cpu / 15.0) / COUNT_SHARE);
             // Uneven, so that no rhythm of the target's can beat against the counts.
             let pause = Duration::from_secs_f64(pause * (0.8 + 0.4 * fastrand::f64()));
             if self.stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {

@@ -24,16 +24,25 @@ fn assert_found(service: &mut Target, pid: u32, view: &str) -> Report {
     let (first, began) = (truth(service), Instant::now());
     let growing =
         |report: &Report| report.view(view).sites().filter(|it| it["verdict"] == "growing").len();
-    while Some(memleak.next_report()).is_some_and(|it| it[view].is_null() || growing(&it) == 0) {
-        assert!(began.elapsed() < PATIENCE, "no site is growing: {}", memleak.report());
-    }
     // The first verdict comes before the rate has settled.
-    let report = [(); 2].map(|()| memleak.next_report()).into_iter().last().unwrap();
+    let (mut report, mut in_a_row) = (memleak.next_report(), 0);
+    while in_a_row < 3 {
+        assert!(began.elapsed() < PATIENCE, "no site is growing: {report}");
+        report = memleak.next_report();
+        let has_group = report["findings"][0]["groups"][0].is_string();
+        in_a_row = if has_group && !report[view].is_null() && growing(&report) > 0 {
+            in_a_row + 1
+        } else {
+            0
+        };
+    }
     let (last, seconds) = (truth(service), began.elapsed().as_secs_f64());
 
-    let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{}", *report) };
+    let [finding] = &report["findings"].as_array().unwrap()[..] else {
+        panic!("{}\n{report}", report["findings"])
+    };
     let culprits = report.view(view).through(last["site"].as_str().unwrap());
-    assert!(culprits.iter().any(|site| site["id"] == finding["sites"][0]), "{}", *report);
+    assert!(culprits.iter().any(|site| site["id"] == finding["sites"][0]), "{finding}\n{report}");
     assert_eq!(
         culprits.filter(|site| site["verdict"] == "growing").len(),
         growing(&report),

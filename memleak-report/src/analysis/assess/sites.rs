@@ -1,9 +1,10 @@
 //! Verdicts on sites that only the rest of the snapshot can overturn.
 
 use super::{climb, is_growing};
+use crate::analysis::footprint::MIN_GAIN;
 use crate::analysis::reconcile::takes_fresh_memory;
 use crate::analysis::{rank, verdict};
-use crate::model::{Frame, Kind, Pattern, Site, Snapshot, Verdict, ViewKind};
+use crate::model::{Frame, Kind, Pattern, Runtime, Site, Snapshot, Verdict, ViewKind};
 
 pub fn square_with_kernel(snapshot: &mut Snapshot) {
     for kind in ViewKind::ALL {
@@ -39,6 +40,9 @@ fn doubt(
         Verdict::Growing if judgement.rate().is_none_or(|[low, ..]| low <= 0.0) => {
             Some((Pattern::Drifting, "higher, but within its own swings; trace for longer"))
         }
+        Verdict::Growing if is_warm_up(snapshot, site) => {
+            Some((Pattern::Drifting, "a little higher, as is usual while a JIT compiler warms up"))
+        }
         Verdict::Growing if takes_fresh_memory(snapshot, kind, site) => {
             (!grows_in_heap(snapshot, site)).then_some((Pattern::Arena, verdict::ARENA))
         }
@@ -47,6 +51,14 @@ fn doubt(
             .then_some((Pattern::Unproven, verdict::UNPROVEN)),
         _ => None,
     }
+}
+
+/// A runtime that compiles as it goes keeps a little for each method, from many sites, for hours.
+fn is_warm_up(snapshot: &Snapshot, site: &Site) -> bool {
+    let module = site.stack.first().and_then(|&frame| snapshot.frames.get(frame)?.module);
+    let runtime = module.and_then(|it| Runtime::of_module(&snapshot.modules.get(it)?.path));
+    matches!(runtime, Some(Runtime::Jvm | Runtime::V8))
+        && site.judgement.net_bytes.is_some_and(|net| (net as f64) < MIN_GAIN)
 }
 
 /// What the footprint gained, if it is growing and the heap's sites do not explain that.

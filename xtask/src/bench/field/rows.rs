@@ -13,6 +13,8 @@ pub struct Row {
     pub words: &'static [&'static str],
     /// How many memleaks trace the target at once. Each must be right.
     pub tracers: usize,
+    /// For so many seconds it may truly grow, and to say so is no false alarm.
+    pub loads_for: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +50,16 @@ impl Row {
 }
 
 const fn leak(name: &'static str, source: Source, seconds: u32) -> Row {
-    Row { name, source, variant: "leak", answer: Answer::Leak, seconds, words: &[], tracers: 1 }
+    Row {
+        name,
+        source,
+        variant: "leak",
+        answer: Answer::Leak,
+        seconds,
+        words: &[],
+        tracers: 1,
+        loads_for: 0,
+    }
 }
 
 const fn healthy(name: &'static str, source: Source) -> Row {
@@ -89,7 +100,7 @@ pub const ROWS: &[Row] = &[
     leak("java", Source::Java, 60),
     healthy("java-healthy", Source::Java),
     leak("retained", RETAINED, 60).answer(Answer::Retention).words(&["malloc_trim"]),
-    healthy("retained-healthy", RETAINED),
+    Row { loads_for: 20, ..healthy("retained-healthy", RETAINED) },
     leak("unjoined", UNJOINED, 60).answer(Answer::Cause("mappings")).words(&["thread", "stack"]),
     healthy("unjoined-healthy", UNJOINED),
     leak("mappings", MAPPINGS, 60).answer(Answer::Cause("mappings")),

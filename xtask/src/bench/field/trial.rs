@@ -62,6 +62,7 @@ pub fn run(row: &Row, seed: u32, job: usize, options: &Options) -> Result<Outcom
         });
         let cases: Vec<_> = cases.collect();
         blamed = blamed.or_else(|| Some((cases.iter().find_map(Case::blamed)?, seconds)));
+        blamed = blamed.filter(|&(_, at)| at >= f64::from(row.loads_for));
         let fault = cases.iter().find_map(|case| case.check().err());
 
         let is_confirmed = fault.is_none() && right_since.is_some() && !runs_to_limit;
