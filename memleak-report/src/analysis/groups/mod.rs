@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::shape::Threshold;
 use super::{History, Level, SiteKey, footprint, rank};
 use crate::model::{Census, Group, Judgement, Pattern, Verdict};
-use crate::units;
+use crate::{names, units};
 
 /// A group that gains less, or fewer blocks, is as likely to be a small table that is filling.
 const MIN_BYTES: f64 = (32 << 10) as f64;
@@ -125,13 +125,26 @@ fn chance(group: &Group) -> f64 {
     (2.0 * in_use as f64 * group.mean_size()).sqrt()
 }
 
-/// The growing groups first, the fastest on top; then the others by all that they hold. A group that
-/// only hangs off another goes by its own size, and so comes after it.
+/// How large each of `groups` counts as. A class goes by all that it holds. Any other group goes by
+/// itself and its parts, since each link of a chain holds all that follows.
+pub fn size_among(groups: &[Group]) -> impl Fn(&Group) -> u64 + use<> {
+    let mut parts = FxHashMap::<_, u64>::default();
+    for (whole, part) in groups.iter().filter_map(|group| Some((group.part_of?, group))) {
+        let bytes = parts.entry(whole).or_default();
+        *bytes = bytes.saturating_add(part.bytes);
+    }
+    move |group| match group.type_name.as_deref().is_some_and(names::is_own_type) {
+        true if group.part_of.is_none() => group.retained_bytes.unwrap_or(group.bytes),
+        _ => group.bytes.saturating_add(parts.get(&group.key).copied().unwrap_or(0)),
+    }
+}
+
+/// The growing groups first, the fastest on top; then the others by size.
 pub fn rank_groups(census: &mut Census) {
+    let size = size_among(&census.groups);
     let weight = |group: &Group| match group.judgement.verdict {
         Verdict::Growing => (true, group.judgement.bytes_per_second.unwrap_or(0.0)),
-        _ if group.part_of.is_some() => (false, group.bytes as f64),
-        _ => (false, group.retained_bytes.unwrap_or(group.bytes) as f64),
+        _ => (false, size(group) as f64),
     };
     census.groups.sort_by(|a, b| {
         let ((a_grows, a_weight), (b_grows, b_weight)) = (weight(a), weight(b));

@@ -71,7 +71,9 @@ impl Hunt {
                 (site.bytes, site.count) = (gained as u64, count.max(site.count));
                 site.bytes_high = site.bytes_high.max(Some(site.bytes));
             }
+            site.bytes_low = site.bytes_low.max(Some((low as u64).min(site.bytes)));
         }
+        heap.bytes_low = heap.bytes_low.and(heap.sites.iter().map(|site| site.bytes_low).sum());
         heap.bytes_high = heap.bytes_high.map(|high| high.max(heap.bytes));
     }
 }

@@ -6,6 +6,7 @@ use super::census::{census_fact, finding_facts, group_summary};
 use super::processes::{container_facts, process_facts};
 use super::verdict::{limit_owner, site_verdicts, target_verdict};
 use super::{Fact, Tone, change, counted, interval, percent, size};
+use crate::analysis::groups::size_among;
 use crate::model::{Exit, Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
 use crate::units;
 
@@ -80,7 +81,8 @@ fn background(snapshot: &Snapshot) -> Vec<Fact> {
     let mut facts = Vec::from_iter(snapshot.census.as_ref().map(census_fact));
     let leading = snapshot.groups().iter().filter(|_| !snapshot.is_census());
     let mut largest: Vec<_> = leading.filter(|group| group.part_of.is_none()).collect();
-    largest.sort_by_key(|group| Reverse(group.retained_bytes.unwrap_or(group.bytes)));
+    let size_of = size_among(snapshot.groups());
+    largest.sort_by_key(|group| Reverse(size_of(group)));
     facts.extend(std::iter::zip(["Largest", "", ""], largest).map(|(label, group)| {
         let change = group.delta_bytes.filter(|_| snapshot.kind == Kind::Diff);
         let change = change.map(|delta| format!(" ({})", super::change(delta as f64)));
