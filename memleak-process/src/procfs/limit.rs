@@ -36,6 +36,12 @@ pub fn diagnostic(pid: u32) -> Option<FileDiagnostic> {
     (cgroup_limit(pid).is_err() && is_live()).then_some(FileDiagnostic::LimitUnknown)
 }
 
+/// The files that count out-of-memory kills in the process's cgroup, the narrowest first.
+pub(super) fn event_files(pid: u32) -> Vec<PathBuf> {
+    let view = CgroupView::through(Path::new("/proc/self"), pid);
+    view.or_else(|| CgroupView::as_init(pid)).map(|view| view.event_files).unwrap_or_default()
+}
+
 /// No limit was found, but a cgroup that cannot be seen may have one.
 struct Unknown;
 
@@ -43,7 +49,7 @@ fn cgroup_limit(pid: u32) -> Result<Option<Limit>, Unknown> {
     let own = CgroupView::through(Path::new("/proc/self"), pid).unwrap_or_default();
     let best = if own.complete { None } else { CgroupView::as_init(pid) };
     match best.filter(|init| init.complete || init.limit.is_some()).unwrap_or(own) {
-        CgroupView { limit: None, complete: false } => Err(Unknown),
+        CgroupView { limit: None, complete: false, .. } => Err(Unknown),
         CgroupView { limit, .. } => Ok(limit),
     }
 }
@@ -54,6 +60,7 @@ struct CgroupView {
     limit: Option<Limit>,
     /// Whether they show the cgroup and all of its ancestors.
     complete: bool,
+    event_files: Vec<PathBuf>,
 }
 
 impl CgroupView {
@@ -67,7 +74,7 @@ impl CgroupView {
             .is_ok_and(|namespace| namespace.ino() == HOST_NAMESPACE);
         // The topmost cgroup has no limit, so nothing need be mounted.
         if on_host && memory_cgroup(&groups).is_none_or(|group| group.pathname == "/") {
-            return Some(Self { limit: None, complete: true });
+            return Some(Self { complete: true, ..Self::default() });
         }
         let mounts = read_lossy(&viewer.join("mountinfo"))?;
         let mounts: Vec<_> =
@@ -75,7 +82,11 @@ impl CgroupView {
         let mut cgroup = Cgroup::locate(&groups, &mounts)?;
         cgroup.mount = viewer.join("root").join(cgroup.mount.strip_prefix("/").ok()?);
         let found = cgroup.mount.join(&cgroup.path).is_dir();
-        found.then(|| Self { limit: cgroup.limit(), complete: on_host && cgroup.from_top })
+        found.then(|| Self {
+            limit: cgroup.limit(),
+            complete: on_host && cgroup.from_top,
+            event_files: cgroup.event_files(),
+        })
     }
 
     /// From a container that shares the host's PID namespace, process 1 has the host's view.
@@ -150,6 +161,16 @@ impl Cgroup {
             })
         });
         located.min_by_key(|cgroup| Reverse(cgroup.path.iter().count()))
+    }
+
+    /// Version 1 does not count a kill in the ancestors of the victim's cgroup.
+    fn event_files(&self) -> Vec<PathBuf> {
+        let directories = self.path.ancestors().map(|path| self.mount.join(path));
+        if *self.controller == V1 {
+            directories.take(1).map(|it| it.join("memory.oom_control")).collect()
+        } else {
+            directories.map(|it| it.join("memory.events")).collect()
+        }
     }
 
     fn limit(&self) -> Option<Limit> {

@@ -7,6 +7,7 @@ pub mod host;
 pub mod limit;
 pub mod maps;
 pub mod memfd;
+pub mod oom;
 pub mod process;
 pub mod runtime;
 pub mod usage;

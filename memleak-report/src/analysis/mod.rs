@@ -2,6 +2,7 @@
 
 mod assess;
 pub mod bounds;
+pub mod culprit;
 mod diff;
 pub mod estimate;
 mod footprint;

@@ -79,6 +79,9 @@ pub enum FindingCause {
     Mappings,
     /// A runtime's own heap, which memleak cannot look into.
     Runtime,
+    /// The kernel killed an earlier process for lack of memory.
+    #[serde(rename = "oom-kill")]
+    OomKill,
     #[default]
     #[serde(other)]
     Unknown,

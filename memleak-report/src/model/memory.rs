@@ -97,6 +97,16 @@ pub struct Limit {
     pub free_bytes: u64,
 }
 
+impl Limit {
+    pub fn used_bytes(&self) -> u64 {
+        self.bytes.saturating_sub(self.free_bytes)
+    }
+
+    pub fn used_share(&self) -> f64 {
+        self.used_bytes() as f64 / self.bytes.max(1) as f64
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LimitOwner {

@@ -179,6 +179,10 @@ impl Document for Snapshot {
 
     fn check(&self) -> Result<(), String> {
         check_window(self.window)?;
+        self.deaths
+            .iter()
+            .filter_map(|death| death.snapshot.as_deref())
+            .try_for_each(Self::check)?;
         if self.frames.iter().any(|frame| frame.module >= Some(self.modules.len())) {
             return Err("a frame names a module that is not in \"modules\"".into());
         }

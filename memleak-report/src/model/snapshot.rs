@@ -8,8 +8,8 @@ pub use memleak_common::stack::View as ViewKind;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assessment, Census, Comparison, Container, Cost, Group, Holding, Judgement, Memory, Method,
-    Pattern, Peek, Scan, SizeCount, Sizes, Timeline,
+    Assessment, Census, Comparison, Container, Cost, Death, Exit, Group, Holding, Judgement,
+    LoggedKill, Memory, Method, Pattern, Peek, Scan, SizeCount, Sizes, Timeline,
 };
 
 pub const FORMAT: &str = "memleak";
@@ -48,6 +48,12 @@ pub struct Snapshot {
     pub comparison: Option<Comparison>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scan: Option<Scan>,
+    /// In a trend, or a report on a store: how earlier processes ended, the newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deaths: Vec<Death>,
+    /// From `record`: the kernel's kills, before the attach, of processes with the target's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_oom_kills: Vec<LoggedKill>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,13 +98,6 @@ pub struct Process {
     pub gained_bytes: Option<i64>,
     /// Null while it runs.
     pub exit: Option<Exit>,
-}
-
-/// How a process ended. Both are null if that was not seen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exit {
-    pub code: Option<i32>,
-    pub signal: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The thread that counts a traced target again and again, within a share of a core.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
@@ -33,6 +34,12 @@ const LARGE_BYTES: u64 = 256 << 20;
 /// A process is counted once it has been seen for this long. Many live for one request.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
+/// How long [`CensusWorker::count_now`] waits. A host that is short of memory can be very slow.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+/// Asks for a count. It is dropped once that is done.
+type Request = mpsc::Sender<()>;
+
 /// A running process, and a number that changes when it calls exec.
 pub type ProcessKey = (u32, u32);
 
@@ -42,7 +49,7 @@ type Samples = FxHashMap<SiteHash, Vec<(u64, u64)>>;
 /// Dropping it ends the thread, in the middle of a count if need be.
 pub struct CensusWorker {
     shared: Arc<Mutex<Counts>>,
-    thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    thread: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
 }
 
 /// All that a report needs.
@@ -74,16 +81,25 @@ impl CensusWorker {
         began: Instant,
         running: impl Fn() -> Vec<ProcessKey> + Send + 'static,
     ) -> Result<Self> {
-        let (shared, (stop, stopped)) = (Arc::<Mutex<Counts>>::default(), mpsc::channel());
+        let (shared, (stop, requests)) = (Arc::<Mutex<Counts>>::default(), mpsc::channel());
         let mut rounds = Rounds {
             began,
-            stopped,
+            requests,
+            waiting: RefCell::default(),
             shared: shared.clone(),
             processes: running().into_iter().map(|it| (it, Watched::new(Duration::ZERO))).collect(),
             last_search: None,
         };
         let thread = Builder::new().name("census".into()).spawn(move || rounds.run(running))?;
         Ok(Self { shared, thread: Some((stop, thread)) })
+    }
+
+    /// Counts out of turn, and waits for that.
+    pub fn count_now(&self) {
+        let (request, done) = mpsc::channel();
+        if self.thread.as_ref().is_some_and(|(requests, _)| requests.send(request).is_ok()) {
+            let _ = done.recv_timeout(MAX_WAIT);
+        }
     }
 
     /// Gives the snapshot the latest count, with verdicts. It never waits for one.
@@ -156,7 +172,10 @@ impl Watched {
 
 struct Rounds {
     began: Instant,
-    stopped: mpsc::Receiver<()>,
+    /// Ends with the worker.
+    requests: mpsc::Receiver<Request>,
+    /// Those that came in the middle of a round.
+    waiting: RefCell<Vec<Request>>,
     shared: Arc<Mutex<Counts>>,
     processes: BTreeMap<ProcessKey, Watched>,
     /// When the last search ended, and the CPU seconds that it took.
@@ -173,7 +192,9 @@ impl Rounds {
                 self.processes.entry(process).or_insert_with(|| Watched::new(MIN_AGE));
             }
             let before = thread_cpu();
+            let served = self.waiting.take();
             let searched = self.round();
+            drop(served);
             let cpu = (thread_cpu() - before).as_secs_f64();
             if searched {
                 self.last_search = Some((Instant::now(), cpu));
@@ -186,18 +207,24 @@ impl Rounds {
             let pause = pause.max(count_cpu.unwrap_or(cpu / 15.0) / COUNT_SHARE);
             // Uneven, so that no rhythm of the target's can beat against the counts.
             let pause = Duration::from_secs_f64(pause * (0.8 + 0.4 * fastrand::f64()));
-            if self.stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                return;
+            let pause = if self.waiting.get_mut().is_empty() { pause } else { Duration::ZERO };
+            match self.requests.recv_timeout(pause) {
+                Ok(request) => self.waiting.get_mut().push(request),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     }
 
     /// Counts each process once, and says whether it searched any for holders.
     fn round(&mut self) -> bool {
-        let (shared, stopped) = (&self.shared, &self.stopped);
-        let go_on = |_| match stopped.try_recv() {
-            Err(TryRecvError::Empty) => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(()),
+        let (shared, requests, waiting) = (&self.shared, &self.requests, &self.waiting);
+        let go_on = |_| match requests.try_recv() {
+            Err(TryRecvError::Disconnected) => ControlFlow::Break(()),
+            request => {
+                waiting.borrow_mut().extend(request);
+                ControlFlow::Continue(())
+            }
         };
         let grows = || {
             lock(shared).judged().is_some_and(|census| {

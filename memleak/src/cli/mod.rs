@@ -6,6 +6,7 @@ mod diagnostics;
 mod diff;
 mod doctor;
 mod generate;
+mod history;
 mod ignore;
 mod inspect;
 mod live;
@@ -18,6 +19,7 @@ mod select;
 mod top;
 mod trace;
 mod trend;
+mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
 use memleak_report::model::read::{self, Problem};
 use memleak_report::model::{Snapshot, ViewKind};
 use memleak_report::units;
@@ -71,35 +72,43 @@ pub fn pass_over(source: &Input, problem: &Problem) -> Result<()> {
 
 /// The newest snapshot in a file, a stream or a directory.
 pub fn newest(path: &Path) -> Result<Snapshot> {
-    let mut sources = sources(path)?;
+    nearest(path, &sources(path)?, None)
+}
+
+/// Of the `sources` at `path`, the snapshot that was taken nearest to `time`, or else the newest.
+pub fn nearest(path: &Path, sources: &[Input], time: Option<Timestamp>) -> Result<Snapshot> {
+    let distance = |end: Timestamp| end.duration_until(time.unwrap_or(Timestamp::MAX)).abs();
+    let mut sources = Vec::from_iter(sources);
     // Files that the store did not name come first, since only their contents tell their time.
-    sources.sort_by_cached_key(|source| source.stored_time().map(std::cmp::Reverse));
-    let mut newest: Option<Snapshot> = None;
+    sources.sort_by_cached_key(|source| source.stored_time().map(distance));
+    let mut best: Option<Snapshot> = None;
     for source in &sources {
-        let end = newest.as_ref().map(|snapshot| snapshot.window.end());
-        if source.stored_time().is_some_and(|time| Some(time) <= end) {
+        let least = best.as_ref().map(|snapshot| distance(snapshot.window.end()));
+        if source.stored_time().zip(least).is_some_and(|(end, least)| distance(end) >= least) {
             break;
         }
         let keep = |_, snapshot: Snapshot| {
-            if newest.as_ref().is_none_or(|newest| snapshot.window.end() >= newest.window.end()) {
-                newest = Some(snapshot);
+            let its = distance(snapshot.window.end());
+            if best.as_ref().is_none_or(|best| its <= distance(best.window.end())) {
+                best = Some(snapshot);
             }
         };
         match source.text().map_or_else(Some, |text| read::documents(&text, keep)) {
-            Some(problem) if newest.is_none() && sources.len() == 1 => bail!("{source} {problem}"),
+            Some(problem) if best.is_none() && sources.len() == 1 => bail!("{source} {problem}"),
             Some(problem) if sources.len() == 1 => warn(format_args!("{source} {problem}")),
             Some(problem) => pass_over(source, &problem)?,
             None => {}
         }
     }
-    let Some(newest) = newest else { bail!("{} has no snapshot that can be read", path.display()) };
+    let Some(best) = best else { bail!("{} has no snapshot that can be read", path.display()) };
     if sources.iter().any(|source| source.path().parent() != sources[0].path().parent()) {
         warn(format_args!(
-            "{} has several services or hosts, and the newest is {} on {}; name a directory in it to choose",
+            "{} has several services or hosts, and the {} is {} on {}; name a directory in it to choose",
             path.display(),
-            newest.target.name,
-            newest.host
+            if time.is_some() { "nearest" } else { "newest" },
+            best.target.name,
+            best.host
         ));
     }
-    Ok(newest)
+    Ok(best)
 }

@@ -1,40 +1,32 @@
 //! `memleak trend`: finds what keeps growing across saved snapshots.
 
-use std::num::NonZeroUsize;
+use std::cmp::Ordering;
 use std::path::PathBuf;
-use std::sync::mpsc;
-use std::thread;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use memleak_report::analysis::assess;
-use memleak_report::analysis::trend::{Digest, SnapshotLocation, Trend};
 use memleak_report::model::Snapshot;
-use memleak_report::model::read::{self, Problem};
 use memleak_report::units;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
-use super::{Outcome, saved};
+use super::{Outcome, history, saved, when};
 use crate::output::input::Input;
 
-/// Reading is spread over at most this many threads, so that cron does not take over a large host.
-const READERS: usize = 4;
-
-/// Find what keeps growing across snapshots; exit with 1 if anything does
+/// Find what keeps growing across snapshots; exit with 1 if anything does, or ran out of memory
 #[derive(clap::Args)]
 pub struct Args {
     /// Stores, snapshots, files of many reports, or `-` for standard input
     #[arg(value_name = "DIR|FILE", required = true)]
     inputs: Vec<PathBuf>,
     /// Use only snapshots from this long ago (24h) or this time (2026-12-25, "2026-12-25 04:00") on
-    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
+    #[arg(long, value_name = "WHEN", value_parser = when::parse)]
     since: Option<Timestamp>,
     /// Slower growth than this is not a finding: 100 (bytes a second), 64K/h, 10M/d
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     min_rate: Option<f64>,
-    /// Print nothing unless something is growing, so that cron mails only news
+    /// Print nothing unless something is growing or ran out of memory, so that cron mails only news
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
@@ -57,9 +49,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         assess(report, args.min_rate.unwrap_or(0.0));
         args.peek.apply(report);
     }
-    reports.sort_by(|a, b| fastest(b).unwrap_or(-1.0).total_cmp(&fastest(a).unwrap_or(-1.0)));
-    let found = reports.iter().any(|report| fastest(report).is_some());
-    reports.retain(|report| !args.quiet || fastest(report).is_some());
+    reports.sort_by(|a, b| urgency(b).partial_cmp(&urgency(a)).unwrap_or(Ordering::Equal));
+    let found = reports.iter().any(has_finding);
+    reports.retain(|report| !args.quiet || has_finding(report));
 
     if let Some(first) = reports.first() {
         let mut output = args.output.resolve()?;
@@ -80,46 +72,13 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 /// A report for each service in the sources; at least one.
 fn reports(sources: &[Input], since: Option<Timestamp>) -> Result<Vec<Snapshot>> {
-    let wanted: Vec<usize> = (0..sources.len())
-        .filter(|&index| sources[index].stored_time().is_none_or(|end| Some(end) >= since))
-        .collect();
-    let mut trend = Trend::since(since);
-    let mut any_good = wanted.len() < sources.len();
-    let readers = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(READERS);
-    thread::scope(|scope| {
-        // Each reader takes every so-manyth source, and they are heard in turn, which keeps the order.
-        let queues: Vec<_> = (0..readers)
-            .map(|first| {
-                let (sender, queue) = mpsc::sync_channel(16);
-                let mut share = wanted.iter().skip(first).step_by(readers);
-                scope.spawn(move || {
-                    share.try_for_each(|&index| sender.send(digest(&sources[index]))).is_ok()
-                });
-                queue
-            })
-            .collect();
-        for (&source, queue) in wanted.iter().zip(queues.iter().cycle()) {
-            let (digests, problem) = queue.recv()?;
-            match problem {
-                Some(problem) if sources.len() == 1 && digests.is_empty() => {
-                    bail!("{} {problem}", sources[source])
-                }
-                Some(problem) => saved::pass_over(&sources[source], &problem)?,
-                None => {}
-            }
-            any_good |= !digests.is_empty();
-            for (offset, digest) in digests {
-                trend.add(SnapshotLocation { source, offset }, digest);
-            }
+    let (trend, any_good) = history::read(sources, since, |source, problem, has_good_parts| {
+        if sources.len() == 1 && !has_good_parts {
+            bail!("{source} {problem}");
         }
-        Ok(())
+        saved::pass_over(source, &problem)
     })?;
-
-    let reports = trend.reports(|SnapshotLocation { source, offset }| {
-        let source = &sources[source];
-        let snapshot = source.text().and_then(|text| read::document_at(&text, offset));
-        snapshot.inspect_err(|problem| saved::warn(format_args!("{source} {problem}"))).ok()
-    });
+    let reports = trend.reports(|location| history::load(sources, location));
     match since {
         _ if !reports.is_empty() => Ok(reports),
         Some(since) if any_good => {
@@ -131,25 +90,14 @@ fn reports(sources: &[Input], since: Option<Timestamp>) -> Result<Vec<Snapshot>>
     }
 }
 
-fn digest(source: &Input) -> (Vec<(usize, Digest)>, Option<Problem>) {
-    let mut digests = Vec::new();
-    let keep = |offset, digest| digests.push((offset, digest));
-    let problem = source.text().map_or_else(Some, |text| read::documents(&text, keep));
-    (digests, problem)
+/// Whether there was an out-of-memory kill, and the rate of the growth if that is a finding.
+fn urgency(report: &Snapshot) -> (bool, Option<f64>) {
+    let growth = report.assessment.as_ref().filter(|assessment| assessment.is_finding());
+    (report.last_oom_kill().is_some(), growth.and_then(|growth| growth.bytes_per_second))
 }
 
-/// The rate of a report's growth, if that is a finding.
-fn fastest(report: &Snapshot) -> Option<f64> {
-    report.assessment.as_ref().filter(|assessment| assessment.is_finding())?.bytes_per_second
-}
-
-fn parse_since(text: &str) -> Result<Timestamp, &'static str> {
-    let local = || TimeZone::system().to_timestamp(text.parse().ok()?).ok();
-    (units::parse_duration(text).ok())
-        .map(|ago| Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN))
-        .or_else(|| text.parse().ok())
-        .or_else(local)
-        .ok_or("expected a duration, such as 24h or 7d, or a time, such as 2026-12-25 or 2026-12-25T04:00Z")
+fn has_finding(report: &Snapshot) -> bool {
+    urgency(report) != (false, None)
 }
 
 /// In bytes a second.
@@ -190,14 +138,5 @@ mod tests {
         for text in ["", "-1", "nan", "1K/", "1K/0s", "/h", "1K/fortnight"] {
             assert!(parse_rate(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn since_is_an_age_or_a_time() {
-        let age = Timestamp::now().duration_since(parse_since("2h").unwrap()).as_secs();
-        assert!((7199..7260).contains(&age), "{age}");
-        assert_eq!(parse_since("2026-12-25T05:00+01:00"), parse_since("2026-12-25T04:00:00Z"));
-        assert_eq!(parse_since("2026-12-25").unwrap(), parse_since("2026-12-25 00:00").unwrap());
-        assert!(parse_since("yesterday").is_err());
     }
 }

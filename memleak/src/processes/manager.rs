@@ -166,7 +166,8 @@ impl ProcessManager {
             Change::Exited => {
                 let status = ExitStatus::from_raw(detail.cast_signed());
                 if let Some(index) = self.index_of(space_id) {
-                    self.finish(index, Exit { code: status.code(), signal: status.signal() });
+                    let (code, signal) = (status.code(), status.signal());
+                    self.finish(index, Exit { code, signal, ..Exit::default() });
                 }
                 return false;
             }

@@ -10,6 +10,7 @@ mod notes;
 mod observer;
 mod plan;
 mod polling;
+mod pressure;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -33,6 +34,7 @@ use memleak_report::model::{FORMAT, Memory, Runtime, Snapshot, Target, VERSION, 
 use self::observer::{Observation, Observer};
 pub use self::plan::{Plan, Subject};
 use self::polling::Polling;
+use self::pressure::PressureWatch;
 pub use self::trace::Trace;
 pub use self::tracer::Tracer;
 pub use self::wake::{Wake, listen, pause};
@@ -48,6 +50,7 @@ pub struct Session {
     runtime: Option<Runtime>,
     run_id: String,
     started: Timestamp,
+    pressure: PressureWatch,
 }
 
 impl Session {
@@ -75,7 +78,8 @@ impl Session {
     fn over(observer: Box<dyn Observer>, name: String) -> Self {
         let runtime = observer.running().first().and_then(|&pid| runtime::detect(pid));
         let (run_id, started) = (new_run_id(), Timestamp::now());
-        Self { observer, launched: None, name, runtime, run_id, started }
+        let pressure = PressureWatch::start(observer.running());
+        Self { observer, launched: None, name, runtime, run_id, started, pressure }
     }
 
     /// For stderr: "Attached to api (pid 4242), tracing heap (glibc)."
@@ -84,10 +88,35 @@ impl Session {
     }
 
     pub fn wait(&mut self, deadline: Instant) -> Wake {
+        self.wait_unless(deadline, |_| false)
+    }
+
+    /// Like [`Self::wait`], but a report is also requested when the target passes 90% of its memory
+    /// limit. That report has a fresh census.
+    pub fn wait_for_limit(&mut self, deadline: Instant) -> Wake {
+        self.wait_unless(deadline, |session| {
+            let has_passed = session.pressure.take_passing();
+            if let Some(census) = session.observer.census().filter(|_| has_passed) {
+                census.count_now();
+            }
+            has_passed
+        })
+    }
+
+    fn wait_unless(&mut self, deadline: Instant, wants_report: impl Fn(&mut Self) -> bool) -> Wake {
         if let Some(Err(error)) = self.launched.as_mut().map(Launched::release) {
             log::warn!("{error:#}");
         }
-        wake::wait(deadline, || self.observer.is_gone())
+        loop {
+            let look = self.pressure.next_look();
+            match wake::wait(deadline.min(look), || self.observer.is_gone()) {
+                Wake::Deadline if look < deadline => self.pressure.look(self.observer.running()),
+                wake => return wake,
+            }
+            if wants_report(self) {
+                return Wake::ReportRequested;
+            }
+        }
     }
 
     /// `None` if it goes on without probes.
@@ -103,8 +132,11 @@ impl Session {
 
     /// A report as of now, judged and with the most suspect sites first.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
+        // Observing can take seconds, and a process may exit before that or meanwhile.
+        self.pressure.look(self.observer.running());
         let Observation { seconds, processes, usage, footprint, released, figures } =
             self.observer.observe()?;
+        self.pressure.look(self.observer.running());
         let pid = self.observer.running().first().copied();
         // An exec or a dlopen may have brought one.
         self.runtime = pid.and_then(runtime::detect).or(self.runtime);
@@ -126,6 +158,7 @@ impl Session {
             ..on_this_host(Target { name: self.name.clone(), processes }, figures)
         };
         snapshot.add_notes(no_limit);
+        self.pressure.describe(&mut snapshot);
         reconcile::explain(&mut snapshot);
         assess(&mut snapshot, 0.0);
         Ok(snapshot)

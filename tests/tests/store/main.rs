@@ -1,5 +1,6 @@
 //! The store: how `record` fills it, and how `report`, `diff` and `trend` read what people keep.
 
+mod deaths;
 mod identity;
 mod packaged;
 mod reading;

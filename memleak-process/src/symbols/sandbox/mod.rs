@@ -28,17 +28,21 @@ use serde::{Deserialize, Serialize};
 use super::debug_files::DebugFiles;
 use super::lookup::{self, Place};
 use crate::elf::Sections;
+use crate::procfs::limit::limit;
 
 /// The hidden subcommand that calls [`serve`].
 pub const SUBCOMMAND: &str = "symbolize";
 
 const MAX_TIME: Duration = Duration::from_secs(20);
 const MAX_MEMORY: u64 = 1 << 30;
+/// If memleak's own memory limit is this full, the child gets only half of what is left. The target
+/// may be under the same limit, and must not be killed for the sake of names.
+const NEARLY_FULL: f64 = 0.8;
 const MAX_ANSWER: u64 = 256 << 20;
 /// How long to wait before each further try at starting the child.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
 
-/// The host had no process or descriptor to spare. That says nothing about the files.
+/// The host had no process, descriptor or memory to spare. That says nothing about the files.
 #[derive(Debug)]
 pub struct NotStarted(io::Error);
 
@@ -118,6 +122,15 @@ fn start(files: &[RawFd]) -> io::Result<(Child, UnixStream)> {
 }
 
 fn ask(request: &Request, files: &[RawFd]) -> Result<Vec<Place>> {
+    let tight = limit(std::process::id()).filter(|limit| limit.used_share() >= NEARLY_FULL);
+    match tight.map(|limit| limit.free_bytes / 2).filter(|&memory| memory < MAX_MEMORY) {
+        None => ask_within(MAX_MEMORY, request, files),
+        Some(memory) => ask_within(memory, request, files)
+            .map_err(|_| NotStarted(io::ErrorKind::OutOfMemory.into()).into()),
+    }
+}
+
+fn ask_within(memory: u64, request: &Request, files: &[RawFd]) -> Result<Vec<Place>> {
     let started = RETRY_DELAYS.into_iter().fold(start(files), |started, delay| {
         started.or_else(|_| {
             std::thread::sleep(delay);
@@ -130,7 +143,7 @@ fn ask(request: &Request, files: &[RawFd]) -> Result<Vec<Place>> {
     let exchange = (|| {
         ours.set_write_timeout(Some(MAX_TIME))?;
         ours.set_read_timeout(Some(MAX_TIME))?;
-        ours.write_all(&serde_json::to_vec(request)?)?;
+        ours.write_all(&serde_json::to_vec(&(memory, request))?)?;
         ours.shutdown(Shutdown::Write)?;
         (&ours).take(MAX_ANSWER).read_to_end(&mut answer)
     })();
@@ -148,19 +161,19 @@ fn ask(request: &Request, files: &[RawFd]) -> Result<Vec<Place>> {
 
 /// The child's side: one request on stdin, its answer on stdout.
 pub fn serve() -> Result<()> {
-    let request = serde_json::from_reader(io::stdin().lock())?;
-    let answer = answer(request).map_err(|error| error.root_cause().to_string());
+    let (memory, request) = serde_json::from_reader(io::stdin().lock())?;
+    let answer = answer(memory, request).map_err(|error| error.root_cause().to_string());
     let mut stdout = io::stdout().lock();
     stdout.write_all(&serde_json::to_vec(&answer)?)?;
     Ok(stdout.flush()?)
 }
 
-fn answer(request: Request) -> Result<Vec<Place>> {
+fn answer(memory: u64, request: Request) -> Result<Vec<Place>> {
     // The time limits end a child whose parent was killed, or may not kill it.
     // SAFETY: setting an alarm touches no memory.
     unsafe { libc::alarm(MAX_TIME.as_secs() as u32 + 1) };
     let limits =
-        [(Resource::Data, MAX_MEMORY), (Resource::Cpu, MAX_TIME.as_secs()), (Resource::Core, 0)];
+        [(Resource::Data, memory), (Resource::Cpu, MAX_TIME.as_secs()), (Resource::Core, 0)];
     for (resource, limit) in limits {
         let limit = Some(rustix::process::getrlimit(resource).maximum.unwrap_or(limit).min(limit));
         rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;

@@ -51,6 +51,7 @@ pub fn assess(snapshot: &mut Snapshot, min_rate: f64) {
         }
     };
     snapshot.assessment = Some(Assessment { findings, ..assessment });
+    super::culprit::add_kill(snapshot);
 }
 
 /// The findings that are not ignored, the fastest first.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::analysis::matching::Identity;
 use crate::model::read::{self, Document};
 use crate::model::{
-    Backing, Heap, Kind, Module, Pattern, SiteHash, Target, Usage, ViewKind, Window,
+    Backing, Heap, Kind, LoggedKill, Module, Pattern, SiteHash, Target, Usage, ViewKind, Window,
 };
 
 #[derive(Deserialize)]
@@ -27,6 +27,8 @@ pub struct Digest {
     kernel: Option<View>,
     pub(super) memory: Option<Memory>,
     pub(super) census: Option<Census>,
+    #[serde(default)]
+    pub(super) earlier_oom_kills: Vec<LoggedKill>,
 }
 
 #[derive(Deserialize)]
@@ -169,6 +171,7 @@ impl Site {
 }
 
 /// A window's rows, as variable-length integers.
+#[derive(Clone)]
 pub(super) struct Rows(Box<[u8]>);
 
 #[derive(prost::Message)]

@@ -10,9 +10,13 @@ use super::SnapshotLocation;
 use super::counts::Keys;
 use super::digest::{Digest, Memory, Rows};
 use crate::analysis::matching::{self, Identity};
-use crate::model::{Module, Process, Restart, ViewKind, Window};
+use crate::model::{LoggedKill, Module, Process, Restart, ViewKind, Window};
+
+/// A life remembers this many of its processes.
+const MAX_PROCESSES: usize = 4096;
 
 /// One snapshot.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub location: SnapshotLocation,
     run: u64,
@@ -21,8 +25,11 @@ pub(super) struct Entry {
     /// Its census, packed by [`Keys`].
     pub count: Option<Box<[u8]>>,
     pub views: [Option<EntryView>; ViewKind::COUNT],
+    /// The eldest process if it has exited, and any that ran out of memory.
+    pub exited: Vec<Process>,
 }
 
+#[derive(Clone)]
 pub(super) struct EntryView {
     pub bytes: u64,
     /// Its net bytes allow for the frees of older blocks, so what is in use at either end cancels.
@@ -33,9 +40,14 @@ pub(super) struct EntryView {
 }
 
 /// The snapshots of one process, oldest first.
+#[derive(Clone)]
 pub(super) struct Life {
-    boot_id: String,
-    process: Option<Process>,
+    pub boot_id: String,
+    pub process: Option<Process>,
+    /// That process and the others of the target, by PID.
+    pub processes: FxHashMap<u32, Process>,
+    /// The kills that its recorders found in the kernel's log.
+    pub logged_kills: Vec<LoggedKill>,
     modules: Vec<Module>,
     pub entries: Vec<Entry>,
 }
@@ -62,11 +74,11 @@ impl Entry {
 }
 
 impl Life {
-    fn start(&self) -> Timestamp {
+    pub fn start(&self) -> Timestamp {
         self.entries.first().map(|entry| entry.window.start).unwrap_or_default()
     }
 
-    fn end(&self) -> Timestamp {
+    pub fn end(&self) -> Timestamp {
         self.entries.iter().map(|entry| entry.window.end()).max().unwrap_or_default()
     }
 }
@@ -107,18 +119,33 @@ impl ServiceIndex {
         });
         let Digest { run_id, host, boot_id, window, target, modules, memory, census, .. } = digest;
         let count = census.map(|census| self.keys.pack(census));
-        let entry =
-            Entry { location, run: xxh3_64(run_id.as_bytes()), window, memory, count, views };
         let process = target.eldest().cloned();
+        let is_death = |it: &&Process| {
+            it.exit.is_some_and(|exit| exit.out_of_memory || Some(*it) == process.as_ref())
+        };
+        let exited = target.processes.iter().filter(is_death).cloned().collect();
+        let run = xxh3_64(run_id.as_bytes());
+        let entry = Entry { location, run, window, memory, count, views, exited };
         let lives = self.lives.entry((host, target.name)).or_default();
-        let is_its_life = |life: &&mut Life| {
+        let is_its_life = |life: &Life| {
             life.entries.last().is_some_and(|last| entry.continues(last))
                 || (life.boot_id == boot_id
                     && life.process.as_ref().zip(process.as_ref()).is_none_or(|(a, b)| a.is(b)))
         };
-        match lives.iter_mut().rev().find(is_its_life) {
-            Some(life) => life.entries.push(entry),
-            None => lives.push(Life { boot_id, process, modules, entries: vec![entry] }),
+        let place = lives.iter().rposition(is_its_life).unwrap_or_else(|| {
+            let (processes, logged_kills, entries) = Default::default();
+            lives.push(Life { boot_id, process, processes, logged_kills, modules, entries });
+            lives.len() - 1
+        });
+        let life = &mut lives[place];
+        life.entries.push(entry);
+        let running = target.processes.into_iter().filter(|process| process.exit.is_none());
+        let room = MAX_PROCESSES.saturating_sub(life.processes.len());
+        life.processes.extend(running.take(room).map(|process| (process.pid, process)));
+        for kill in digest.earlier_oom_kills {
+            if life.logged_kills.iter().all(|known| known.pid != kill.pid) {
+                life.logged_kills.push(kill);
+            }
         }
     }
 

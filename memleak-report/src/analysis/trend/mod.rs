@@ -3,6 +3,7 @@
 mod accumulator;
 mod chart;
 mod counts;
+mod deaths;
 mod digest;
 mod footprint;
 mod gains;
@@ -22,8 +23,8 @@ use lives::{Service, ServiceIndex};
 use super::matching::{self, Identity};
 use super::{rank, sizes};
 use crate::model::{
-    Comparison, ComparisonDiagnostic as Note, FrameRemapper, Kind, Memory, Site, Snapshot, Verdict,
-    View, ViewKind, Window,
+    Comparison, ComparisonDiagnostic as Note, Death, FrameRemapper, Kind, Memory, Site, Snapshot,
+    Verdict, View, ViewKind, Window,
 };
 
 /// Sites that the newest snapshot lacks are looked up in at most this many others.
@@ -34,6 +35,14 @@ const LOOKUPS: usize = 32;
 pub struct SnapshotLocation {
     pub source: usize,
     pub offset: usize,
+}
+
+pub struct ServiceDeaths {
+    pub host: String,
+    pub name: String,
+    /// Of the service's newest snapshot.
+    pub run_id: String,
+    pub deaths: Vec<Death>,
 }
 
 /// Takes snapshots in any order.
@@ -61,7 +70,26 @@ impl Trend {
         mut load: impl FnMut(SnapshotLocation) -> Option<Snapshot>,
     ) -> Vec<Snapshot> {
         let services = self.service_index.services();
-        services.into_iter().filter_map(|service| self.report(service, &mut load)).collect()
+        let report = |service: Service| {
+            let deaths = self.deaths_of(&service, &mut load);
+            let report = self.report(service, &mut load)?;
+            Some(Snapshot { deaths, earlier_oom_kills: Vec::new(), ..report })
+        };
+        services.into_iter().filter_map(report).collect()
+    }
+
+    /// The deaths in each service, the newest first.
+    pub fn deaths(
+        mut self,
+        mut load: impl FnMut(SnapshotLocation) -> Option<Snapshot>,
+    ) -> Vec<ServiceDeaths> {
+        let services = self.service_index.services();
+        let deaths = |service: Service| {
+            let newest = load(service.entries().next_back()?.location)?;
+            let (host, name, run_id) = (newest.host, newest.target.name, newest.run_id);
+            Some(ServiceDeaths { host, name, run_id, deaths: self.deaths_of(&service, &mut load) })
+        };
+        services.into_iter().filter_map(deaths).collect()
     }
 
     fn report(

@@ -1,7 +1,10 @@
 use jiff::SignedDuration;
 
 use super::*;
-use crate::model::{FORMAT, Frame, Judgement, Pattern, Process, SiteHash, Target, Usage, VERSION};
+use crate::model::{
+    Exit, FORMAT, FindingCause, Frame, Judgement, LoggedKill, Pattern, Process, SiteHash, Target,
+    Usage, VERSION,
+};
 
 fn time(seconds: f64) -> Timestamp {
     "2026-12-25T04:00:00Z".parse::<Timestamp>().unwrap() + SignedDuration::from_secs_f64(seconds)
@@ -219,4 +222,39 @@ fn a_diff_scales_only_what_accumulates_and_owns_up_to_an_ambiguous_match() {
     let changes: Vec<_> = sites.iter().map(|site| (site.id.0, site.delta_bytes.unwrap())).collect();
     assert_eq!(changes, [(203, 120), (1, 0), (2, 0), (4, -420)]);
     assert!(diff.notes.iter().any(|note| note.contains("ambiguous")), "{:?}", diff.notes);
+}
+
+fn kill(snapshot: &mut Snapshot) {
+    let exit = Exit { signal: Some(9), out_of_memory: true, ..Exit::default() };
+    snapshot.target.processes[0].exit = Some(exit);
+}
+
+#[test]
+fn a_kill_is_blamed_on_the_burst_that_filled_the_process_and_not_on_a_trickle() {
+    let mut snapshots = windows(&[6000; 8]);
+    let mut burst = site(2, 200 << 20, 60.0);
+    burst.judgement.set_pattern(Pattern::Steps, String::new());
+    snapshots[3].heap.as_mut().unwrap().sites.push(burst);
+    kill(&mut snapshots[3]);
+    restart(&mut snapshots[4..]);
+
+    let mut report = trend(&snapshots);
+    crate::analysis::assess(&mut report, 0.0);
+    let findings = &report.assessment.as_ref().unwrap().findings;
+    let blamed: Vec<_> = findings.iter().map(|it| (it.cause, it.sites[0].0)).collect();
+    assert_eq!(blamed, [(FindingCause::OomKill, 2), (FindingCause::Heap, 1)]);
+    let [death] = &report.deaths[..] else { panic!("{:?}", report.deaths) };
+    assert_eq!((death.last_seen, death.findings().len()), (time(960.0), 1));
+}
+
+#[test]
+fn a_kill_in_the_log_counts_only_for_a_process_of_the_service() {
+    for (pid, is_ours) in [(100, true), (101, false)] {
+        let mut snapshots = windows(&[0; 4]);
+        restart(&mut snapshots[2..]);
+        snapshots[3].earlier_oom_kills.push(LoggedKill { pid, at: time(500.0) });
+        let report = trend(&snapshots);
+        let [death] = &report.deaths[..] else { panic!("{:?}", report.deaths) };
+        assert_eq!((death.is_oom_kill(), death.last_seen), (is_ours, time(360.0)));
+    }
 }

@@ -37,6 +37,8 @@ pub fn group_summary(group: &Group) -> String {
 /// The lines of each finding. All but a finding's first have no label.
 pub fn finding_facts(snapshot: &Snapshot) -> Vec<Fact> {
     let findings = snapshot.assessment.as_ref().map_or(&[][..], |assessment| &assessment.findings);
+    // A kill is told with the deaths.
+    let findings: Vec<_> = findings.iter().filter(|it| it.cause != FindingCause::OomKill).collect();
     let stacks = (!findings.is_empty()).then(|| Stacks::new(snapshot));
     let shown = findings.iter().take(MAX_FINDINGS).zip(stacks.iter().cycle());
     let mut facts: Vec<_> = shown.flat_map(|(it, stacks)| finding(snapshot, stacks, it)).collect();
@@ -46,7 +48,7 @@ pub fn finding_facts(snapshot: &Snapshot) -> Vec<Fact> {
     facts
 }
 
-fn finding(snapshot: &Snapshot, stacks: &Stacks, finding: &Finding) -> Vec<Fact> {
+pub(super) fn finding(snapshot: &Snapshot, stacks: &Stacks, finding: &Finding) -> Vec<Fact> {
     let lead = snapshot.census.as_ref().and_then(|census| census.group(*finding.groups.first()?));
     let site = finding.sites.first().and_then(|&id| snapshot.site(id));
     let (label, mut what) = match (finding.cause, lead) {
@@ -60,7 +62,9 @@ fn finding(snapshot: &Snapshot, stacks: &Stacks, finding: &Finding) -> Vec<Fact>
         },
         (FindingCause::Mappings, None) => ("Leak", "mapped memory".into()),
         (FindingCause::Runtime, None) => ("Leak", "in the runtime's own heap".into()),
-        (FindingCause::Unknown, None) => ("Leak", "of no known cause yet".to_owned()),
+        (FindingCause::Unknown | FindingCause::OomKill, None) => {
+            ("Leak", "of no known cause yet".to_owned())
+        }
     };
     if let Some(value) = finding.bytes_per_second {
         what += &format!(", {}", rate(value));

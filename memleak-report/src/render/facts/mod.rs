@@ -1,6 +1,7 @@
 //! What a report says, in words. Text, HTML and the live view only lay these out.
 
 mod census;
+mod deaths;
 mod processes;
 mod site;
 mod summary;

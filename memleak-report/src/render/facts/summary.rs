@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use super::census::{census_fact, finding_facts, group_summary};
+use super::deaths::{death_facts, fate};
 use super::processes::{container_facts, process_facts};
 use super::verdict::{limit_owner, site_verdicts, target_verdict};
 use super::{Fact, Tone, change, counted, interval, percent, size};
 use crate::analysis::groups::size_among;
-use crate::model::{Exit, Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
+use crate::model::{Kind, Memory, Method, Snapshot, Usage, View, ViewKind};
 use crate::units;
 
 type UsagePart = (&'static str, fn(&Usage) -> u64);
@@ -69,11 +70,11 @@ pub fn context_facts(snapshot: &Snapshot) -> Vec<Fact> {
     [answer(snapshot), background(snapshot)].concat()
 }
 
-/// The target first, then its verdict and findings.
+/// The target first, then its deaths, its verdict and its findings.
 fn answer(snapshot: &Snapshot) -> Vec<Fact> {
     let verdict = target_verdict(snapshot);
     let target = [target(snapshot)].into_iter().chain(container_facts(snapshot));
-    target.chain(verdict).chain(finding_facts(snapshot)).collect()
+    target.chain(death_facts(snapshot)).chain(verdict).chain(finding_facts(snapshot)).collect()
 }
 
 /// The target's memory as the census and the kernel see it, and the notes.
@@ -114,12 +115,15 @@ fn target(snapshot: &Snapshot) -> Fact {
         Kind::Diff => ", the new snapshot against the old".into(),
         Kind::Trend => format!(", {} over {length}", counted(inputs, "snapshot")),
     };
-    if snapshot.target_exited() {
-        text += &match snapshot.target.processes[0].exit.unwrap_or_default() {
-            Exit { signal: Some(signal), .. } => format!("; it was killed by signal {signal}"),
-            Exit { code: Some(code), .. } => format!("; it exited with status {code}"),
-            _ => "; it has exited".into(),
-        };
+    let processes = &snapshot.target.processes;
+    let killed =
+        processes.iter().find_map(|it| Some((it.pid, it.exit.filter(|it| it.out_of_memory)?)));
+    match killed {
+        Some((pid, exit)) if processes.len() > 1 => text += &format!("; PID {pid} {}", fate(exit)),
+        _ if snapshot.target_exited() => {
+            text += &format!("; it {}", fate(processes[0].exit.unwrap_or_default()));
+        }
+        _ => {}
     }
     Fact::new("Target", text)
 }

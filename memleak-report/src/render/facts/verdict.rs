@@ -15,7 +15,14 @@ pub fn target_verdict(snapshot: &Snapshot) -> Option<Fact> {
     if assessment.ignored {
         headline += ", ignored as asked";
     }
-    if let Some(seconds) = assessment.seconds_to_limit {
+    let kill = snapshot.last_oom_kill().filter(|_| !snapshot.target_exited());
+    if kill.is_some() {
+        headline += " since the out-of-memory kill";
+    }
+    // The pace of a fresh process is no comfort if its forerunner got there sooner.
+    let lasted = kill.map(|kill| kill.at.duration_since(kill.process.started).as_secs_f64());
+    let is_credible = |seconds: &f64| lasted.is_none_or(|lasted| *seconds < 2.0 * lasted);
+    if let Some(seconds) = assessment.seconds_to_limit.filter(is_credible) {
         let limit = snapshot.memory.as_ref().and_then(|memory| memory.limit);
         let owner = limit.map_or("machine", |limit| limit_owner(limit.of));
         clauses.push(format!("{} to the {owner}'s limit", time_left(seconds)));
@@ -26,6 +33,7 @@ pub fn target_verdict(snapshot: &Snapshot) -> Option<Fact> {
         format!("a leak slower than {second}/s ({day} a day) could have been missed")
     }));
     let tone = match assessment.verdict {
+        _ if kill.is_some() => Tone::Alarm,
         _ if assessment.ignored => Tone::Plain,
         TargetVerdict::Growing => Tone::Alarm,
         TargetVerdict::Undecided => Tone::Caution,

@@ -67,7 +67,7 @@ fn young_blocks_are_hidden_and_accounted_for() {
 #[test]
 fn after_an_exit_an_emptied_site_shows_its_peak() {
     let mut snapshot = service();
-    snapshot.target.processes[0].exit = Some(Exit { code: Some(0), signal: None });
+    snapshot.target.processes[0].exit = Some(Exit { code: Some(0), ..Exit::default() });
     let (bytes, text) = listed(&snapshot, Options::default());
     assert_eq!(bytes.last(), Some(&0));
     assert!(text.contains("peak 879 KiB") && text.contains("exited with status 0"), "{text}");

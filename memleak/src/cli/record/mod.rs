@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use memleak_process::procfs::Process;
-use memleak_report::model::Snapshot;
+use memleak_process::procfs::{Process, oom};
+use memleak_report::model::{LoggedKill, Snapshot};
 use memleak_report::units::{parse_positive_duration, printable};
 
 use self::claim::Claim;
@@ -112,6 +112,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+/// The last few out-of-memory kills, before the trace began, of processes with the target's name.
+fn earlier_kills(snapshot: &Snapshot) -> Vec<LoggedKill> {
+    const MAX_KILLS: usize = 16;
+    let kills = oom::logged_kills(&snapshot.target.name).into_iter().rev();
+    kills.filter(|kill| kill.at < snapshot.window.start).take(MAX_KILLS).collect()
+}
+
 impl Recorder {
     fn record(&mut self, plan: &Plan) -> Result<()> {
         let Subject::Running(selector) = &plan.subject else {
@@ -161,11 +168,15 @@ impl Recorder {
     fn trace(&mut self, mut session: Session) -> Result<Wake> {
         self.say(&session.attached_line());
         self.schedule.begin_trace(Instant::now());
+        let mut logged_kills = None;
         loop {
             let (deadline, is_last) = self.schedule.next_snapshot(Instant::now());
-            let wake = progress::show_while(deadline, |until| session.wait(until));
+            let wake = progress::show_while(deadline, |until| session.wait_for_limit(until));
             let mut snapshot = session.snapshot()?;
             self.inspect.apply(&session, &mut snapshot)?;
+            // They tell `trend` what became of a process that ended between two traces.
+            let kills = logged_kills.get_or_insert_with(|| earlier_kills(&snapshot));
+            snapshot.earlier_oom_kills.clone_from(kills);
             if let Some(label) = &self.label {
                 snapshot.target.name.clone_from(label);
             }
