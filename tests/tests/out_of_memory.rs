@@ -17,7 +17,7 @@ struct Service {
 
 impl Service {
     fn new(name: &str) -> Self {
-        let program = Program::new("sessions.cpp").named(name).build();
+        let program = Program::new("sessions.cpp").flags(&["-g0"]).build();
         // A run that only builds the programs stops here.
         Memleak::command();
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
@@ -71,12 +71,9 @@ impl Service {
         Memleak::start(memleak.args(flags))
     }
 
-    /// The exit status and the report, once there is one.
+    /// The exit status and the report.
     fn ask(&self, command: &str) -> (i32, Report) {
-        let ended = eventually("a snapshot", || {
-            let ended = Memleak::run(&[command, self.store(), "--format", "json"]);
-            (!ended.stderr.contains("has no snapshots")).then_some(ended)
-        });
+        let ended = Memleak::run(&[command, self.store(), "--format", "json"]);
         (ended.code.unwrap(), Report::parse(&ended.stdout))
     }
 }
@@ -91,6 +88,12 @@ fn a_kill_leads_the_trend_with_its_group_and_site_after_a_snapshot_near_the_limi
     let service = Service::new("recorded");
     let mut target = service.start();
     let mut recorder = service.record(Memleak::command(), &target, &["--exact", "--every", "1h"]);
+    // Otherwise the first count could pass for the one that the limit asks for.
+    eventually("a count", || {
+        recorder.signal(Signal::USR1);
+        recorder.wait_for_stderr("Wrote");
+        service.ask("report").1["census"].as_object().map(drop)
+    });
     let (limit, mut count) = (service.limit_at(75), 0);
     while service.used() < limit / 100 * 92 {
         count = target.ask("open 100");
@@ -114,7 +117,7 @@ fn a_kill_leads_the_trend_with_its_group_and_site_after_a_snapshot_near_the_limi
         assert_eq!((code, report.running()), (status, vec![successor.pid()]));
         assert!(death["pid"] == target.pid() && death["exit"]["out_of_memory"] == true, "{death}");
         assert_eq!(finding["cause"], "oom-kill");
-        assert_eq!(finding["groups"][0], sessions(&death["snapshot"])["key"]);
+        assert_eq!(finding["groups"][0], sessions(&death["snapshot"])["key"], "{death}");
     }
     let mail = Memleak::run(&["trend", service.store(), "--quiet", "--min-rate", "1G"]).stdout;
     for text in ["out-of-memory killer", "gateway::Session", "gateway::open_session"] {

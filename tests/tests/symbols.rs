@@ -145,7 +145,7 @@ fn the_child_that_reads_symbols_has_no_privileges() {
         command.args(["-c", r#"exec "$0" symbolize 3<"$1""#]);
         let mut child =
             Process::spawn(command.arg(Memleak::command().get_program()).arg(plugin().build()));
-        child.send(&request.to_string());
+        child.send(&json!([1 << 30, request]).to_string());
         child.close_stdin();
         let ended = child.wait();
         assert!(ended.stdout.contains(answer), "{ended:?}");

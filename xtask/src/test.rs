@@ -15,6 +15,7 @@ pub const PACKAGES: &[&str] = &[
     "binutils",
     "bsdutils",
     "chromium",
+    "debuginfod",
     "dwz",
     "g++",
     "gcc",

@@ -18,7 +18,8 @@ mod walker;
 
 pub use census::{Census, Counter, Diagnostic, Error, Group, Heap, Kind, MAPPINGS};
 pub use holders::{Holder, HolderNode, Holders, HoldersRequest, Holding, LabelledBlock};
-pub use holders::{Linkage, Root, Step, Subject};
+pub use holders::{Linkage, Root, Step, Subject, UnnamedGlobal};
+pub use modules::file_name;
 pub use progress::{OnProgress, Phase, Progress};
 pub use symbols::{NoSymbols, Symbol, Symbols};
 pub use walker::{Block, HEAD_WORDS, Totals, Visitor, Walker, walkers};

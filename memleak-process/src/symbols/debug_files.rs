@@ -1,10 +1,11 @@
-//! Finds the files that describe a module, where gdb would look for them.
+//! Finds the files that describe a module, where gdb would look for them and then where the user says.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::sources::DebugSources;
 use crate::elf::Sections;
 use crate::procfs::Access;
 
@@ -21,6 +22,18 @@ pub enum Detail {
     Functions,
     /// Also files, lines and inlined calls.
     Lines,
+}
+
+impl Detail {
+    pub fn of(file: &File) -> Self {
+        match Sections::read(file) {
+            Some(sections) if sections.has(".debug_info") => Self::Lines,
+            Some(sections) if sections.has(".symtab") || sections.has(".gnu_debugdata") => {
+                Self::Functions
+            }
+            _ => Self::Exported,
+        }
+    }
 }
 
 /// A module's own file, and those that were split off it.
@@ -41,13 +54,30 @@ impl DebugFiles {
         let sections = Sections::read(&module);
         let separate = match &sections {
             Some(sections) if sections.has(".debug_info") => None,
-            _ => separate(sections.as_ref().and_then(Sections::debug_link), path, build_id, access),
+            _ => {
+                let link = sections.as_ref().and_then(Sections::debug_link);
+                let installed = separate(link, path, build_id, access);
+                let has_lines = |found: &DebugFile| Detail::of(&found.file) == Detail::Lines;
+                let named = || DebugSources::installed()?.find(build_id?);
+                if installed.as_ref().is_some_and(has_lines) {
+                    installed
+                } else {
+                    named().or(installed)
+                }
+            }
         };
         let shared = match &separate {
             Some(found) => shared(&found.file, &found.path, access),
             None => shared(&module, path, access),
         };
         Self { module, separate, shared }
+    }
+
+    /// For a module whose own file is not at hand.
+    pub(super) fn of_debug_file(found: DebugFile, sources: &DebugSources) -> Self {
+        let link = Sections::read(&found.file).and_then(|sections| sections.shared_link());
+        let shared = link.and_then(|(_, build_id)| sources.find(&build_id));
+        Self { module: Arc::new(found.file), separate: None, shared }
     }
 
     /// The file that has a stripped module's symbol table. Only a build id proves that the two agree.
@@ -66,7 +96,7 @@ impl DebugFiles {
             first_match(&candidates(link.as_ref(), path, Some(build_id)), access, |_, sections| {
                 sections.has(".symtab") && sections.build_id().as_deref() == Some(build_id)
             });
-        found.map(|found| found.file)
+        found.or_else(|| DebugSources::installed()?.find_locally(build_id)).map(|found| found.file)
     }
 
     /// The file with the most to say.
@@ -75,14 +105,7 @@ impl DebugFiles {
     }
 
     pub fn detail(&self) -> Detail {
-        let detail = |file| match Sections::read(file) {
-            Some(sections) if sections.has(".debug_info") => Detail::Lines,
-            Some(sections) if sections.has(".symtab") || sections.has(".gnu_debugdata") => {
-                Detail::Functions
-            }
-            _ => Detail::Exported,
-        };
-        detail(&self.module).max(detail(self.richest()))
+        Detail::of(&self.module).max(Detail::of(self.richest()))
     }
 }
 
@@ -115,6 +138,7 @@ fn shared(file: &File, path: &Path, access: &Access) -> Option<DebugFile> {
     let (link, build_id) = Sections::read(file)?.shared_link()?;
     let candidates = [by_build_id(&build_id)?, path.parent()?.join(link)];
     first_match(&candidates, access, |_, sections| sections.build_id().as_ref() == Some(&build_id))
+        .or_else(|| DebugSources::installed()?.find(&build_id))
 }
 
 /// Tries the target's root first, then ours, so that a container needs nothing installed in it.

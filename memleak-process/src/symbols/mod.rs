@@ -6,6 +6,8 @@ mod module;
 mod names;
 mod perf_map;
 pub mod sandbox;
+mod saved;
+mod sources;
 mod stripped;
 mod table;
 
@@ -20,6 +22,8 @@ use module::Module;
 pub use module::ModuleKind;
 pub use perf_map::PerfMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use saved::Namer;
+pub use sources::DebugSources;
 pub use table::Named;
 
 use crate::sync::lock;

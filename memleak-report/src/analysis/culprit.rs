@@ -48,6 +48,9 @@ pub fn excerpt(mut snapshot: Snapshot) -> Snapshot {
             census.groups_omitted.saturating_add((all - census.groups.len()) as u64);
         census.groups.iter_mut().for_each(|group| group.peeks.clear());
         census.holders.clear();
+        let holders: Vec<_> =
+            census.groups.iter().flat_map(|it| &it.holding.held_by).flatten().collect();
+        census.unnamed_holders.retain(|holder| holders.contains(&&holder.name));
     }
     excerpt.assessment.get_or_insert_default().findings = findings;
     excerpt
@@ -106,8 +109,26 @@ fn culprits(snapshot: &Snapshot) -> Vec<Finding> {
     findings.sort_by_cached_key(|finding| Reverse(gained(finding)));
     let most = findings.first().map_or(0, gained);
     findings.retain(|it| it.cause == FindingCause::Retention || gained(it) >= most / TRICKLE);
-    findings.truncate(MAX_FINDINGS);
-    findings
+    let mut merged: Vec<Finding> = Vec::new();
+    for mut finding in findings {
+        // The parts of an object gain more than it does, and so may get their verdicts sooner.
+        let whole = finding.groups.first().and_then(|&key| census?.group(key)?.part_of);
+        if let Some(whole) = whole.filter(|whole| !finding.groups.contains(whole)) {
+            finding.groups.insert(0, whole);
+        }
+        let lead = finding.groups.first();
+        match merged.iter_mut().find(|known| lead.is_some() && known.groups.first() == lead) {
+            Some(known) => {
+                known.groups.extend(&finding.groups[1..]);
+                known.sites.extend(finding.sites);
+                let rates = known.bytes_per_second.into_iter().chain(finding.bytes_per_second);
+                known.bytes_per_second = rates.reduce(|sum, rate| sum + rate);
+            }
+            None => merged.push(finding),
+        }
+    }
+    merged.truncate(MAX_FINDINGS);
+    merged
 }
 
 /// The group and the site that gained most, whatever their verdicts; or else the largest group.
@@ -128,14 +149,13 @@ fn suspect(snapshot: &Snapshot) -> Option<Finding> {
         Some((group, _)) => (Some(group), None),
         None => (group, site),
     };
-    let holder = group.and_then(|group| snapshot.census.as_ref()?.group(group.part_of?));
     (group.is_some() || site.is_some()).then(|| Finding {
         cause: match group {
             Some(group) if group.is_mapping() => FindingCause::Mappings,
             _ => FindingCause::Heap,
         },
         bytes_per_second: None,
-        groups: holder.into_iter().chain(group).map(|group| group.key).collect(),
+        groups: group.into_iter().map(|group| group.key).collect(),
         sites: site.into_iter().map(|site| site.id).collect(),
         next: "its growth was not steady: find what made it take this much".into(),
     })

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Holding, Judgement, Peek, SiteHash};
+use super::{Address, Holding, Judgement, Module, Peek, SiteHash};
 
 /// The `heap` of the groups that no allocator manages.
 pub const MAPPINGS: &str = "mappings";
@@ -43,6 +43,18 @@ pub struct Census {
     /// Who holds what, for a flame graph.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<HolderPath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unnamed_holders: Vec<UnnamedHolder>,
+}
+
+/// What it takes to name a global of a stripped file afterwards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnnamedHolder {
+    /// As the groups have it: `api+0x4f20`.
+    pub name: String,
+    pub module: Module,
+    /// Where its pointers are. They lie close together, but may be in several variables.
+    pub offsets: Vec<Address>,
 }
 
 /// One allocator's or runtime's memory.
@@ -122,6 +134,11 @@ impl Census {
         self.unread_bytes += other.unread_bytes;
         self.seconds += other.seconds;
         self.holders.extend(other.holders);
+        for holder in other.unnamed_holders {
+            if self.unnamed_holders.iter().all(|known| known.name != holder.name) {
+                self.unnamed_holders.push(holder);
+            }
+        }
         for heap in other.heaps {
             let Some(sum) = self.heaps.iter_mut().find(|sum| sum.name == heap.name) else {
                 self.heaps.push(heap);
@@ -152,6 +169,7 @@ impl Census {
                 earlier.holding.unreferenced_bytes.min(Some(group.bytes));
         }
         self.holders.clone_from(&earlier.holders);
+        self.unnamed_holders.clone_from(&earlier.unnamed_holders);
     }
 }
 

@@ -1,9 +1,11 @@
 //! From the counts of the target's processes to a snapshot's census.
 
 use memleak_process::heap::{self, Holder, Holders};
-use memleak_report::model::{Census, Group, Heap, HolderPath, Holding, SiteHash};
+use memleak_report::model::{
+    Address, Census, Group, Heap, HolderPath, Holding, Module, SiteHash, UnnamedHolder,
+};
 use memleak_report::units;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Count;
@@ -63,7 +65,7 @@ impl Count {
         };
         let sum =
             |of: fn(&heap::Group) -> u64| found.groups.iter().map(of).fold(0, u64::saturating_add);
-        Census {
+        let census = Census {
             bytes: sum(|group| group.bytes),
             count: sum(|group| group.count),
             free_bytes: found.heaps.iter().map(|heap| heap.free_bytes).sum(),
@@ -73,7 +75,25 @@ impl Count {
             groups: found.groups.iter().enumerate().map(group).collect(),
             holders: self.holders.as_ref().map(|it| paths(it, &found.groups)).unwrap_or_default(),
             ..Census::default()
-        }
+        };
+        Census { unnamed_holders: self.unnamed_holders(&census), ..census }
+    }
+
+    /// Those that `census` mentions.
+    fn unnamed_holders(&self, census: &Census) -> Vec<UnnamedHolder> {
+        let of_groups = census.groups.iter().flat_map(|group| &group.holding.held_by).flatten();
+        let of_paths = census.holders.iter().filter_map(|holder| holder.path.first());
+        let mentioned: FxHashSet<_> = of_groups.chain(of_paths).collect();
+        let unnamed = self.holders.iter().flat_map(|holders| &holders.unnamed);
+        let holder = |global: &heap::UnnamedGlobal| UnnamedHolder {
+            name: global.name.clone(),
+            module: Module {
+                path: units::printable(&global.module.to_string_lossy()),
+                build_id: self.build_ids.get(&global.module).cloned(),
+            },
+            offsets: global.offsets.iter().copied().map(Address).collect(),
+        };
+        unnamed.filter(|global| mentioned.contains(&global.name)).map(holder).collect()
     }
 
     /// A few blocks of each group, with their sizes.

@@ -1,7 +1,8 @@
 //! One count of one process, live or in a core file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -32,6 +33,8 @@ pub struct Search<'a> {
 pub struct Count {
     pub census: heap::Census,
     pub holders: Option<Holders>,
+    /// Of the modules whose globals were searched.
+    pub build_ids: BTreeMap<PathBuf, String>,
     pub seconds: f64,
     pub diagnostics: Vec<CensusDiagnostic>,
 }
@@ -106,7 +109,14 @@ impl HeapCounter {
             None => (self.counter.count(memory, &mut names, progress)?, None),
         };
         let diagnostics = census.diagnostics.clone();
-        Ok(Count { census, holders, seconds: began.elapsed().as_secs_f64(), diagnostics })
+        let build_ids = self.names.build_ids.clone();
+        Ok(Count {
+            census,
+            holders,
+            build_ids,
+            seconds: began.elapsed().as_secs_f64(),
+            diagnostics,
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use memleak_process::elf::Binary;
 use memleak_process::heap::{Symbol, Symbols};
@@ -22,6 +23,8 @@ pub struct NameCache {
     known: BTreeMap<u64, Option<Symbol>>,
     /// The modules that `known` is true of.
     modules: Vec<(Range<u64>, (u64, u64))>,
+    /// Of the files that have been looked into.
+    pub build_ids: BTreeMap<PathBuf, String>,
 }
 
 pub struct Names<'a> {
@@ -45,6 +48,7 @@ impl NameCache {
         let modules: Vec<_> = headers.iter().map(|it| (it.range.clone(), it.file_id)).collect();
         if self.modules.iter().any(|old| !modules.contains(old)) || self.known.len() > MAX_CACHED {
             self.known.clear();
+            self.build_ids.clear();
         }
         self.modules = modules;
         Names { cache: self, headers, pid, open }
@@ -53,7 +57,8 @@ impl NameCache {
 
 impl Symbols for Names<'_> {
     fn containing(&mut self, addresses: &[u64]) -> Vec<Symbol> {
-        let module = |address: &u64| self.headers.partition_point(|it| it.range.start <= *address);
+        let headers = self.headers.clone();
+        let module = |address: &u64| headers.partition_point(|it| it.range.start <= *address);
         let mut asked = Vec::new();
         for addresses in addresses.chunk_by(|a, b| module(a) == module(b)) {
             let chunks = addresses.chunks(addresses.len().div_ceil(MAX_LOOKUPS));
@@ -61,7 +66,7 @@ impl Symbols for Names<'_> {
             asked.extend(&samples);
             samples.retain(|address| !self.cache.known.contains_key(address));
             if let Some(header) = samples.first().and_then(|first| module(first).checked_sub(1)) {
-                let found = self.look_up(self.headers[header], &samples).unwrap_or_default();
+                let found = self.look_up(headers[header], &samples).unwrap_or_default();
                 let found = found.into_iter().chain(std::iter::repeat(None));
                 self.cache.known.extend(samples.into_iter().zip(found));
             }
@@ -71,12 +76,15 @@ impl Symbols for Names<'_> {
 }
 
 impl Names<'_> {
-    fn look_up(&self, header: &Region, addresses: &[u64]) -> Option<Vec<Option<Symbol>>> {
+    fn look_up(&mut self, header: &Region, addresses: &[u64]) -> Option<Vec<Option<Symbol>>> {
         let binary = Binary::open((self.open)(header)?).ok()?;
         let extent = binary.extent()?;
         let bias = header.range.start.wrapping_sub(extent.start);
         let offsets: Vec<_> = addresses.iter().map(|address| address.wrapping_sub(bias)).collect();
         let (file, build_id) = (binary.file().clone(), binary.build_id().map(Vec::from));
+        self.cache
+            .build_ids
+            .extend(build_id.as_deref().map(|id| (header.path.clone(), symbols::hex(id))));
         let access = Access::of(self.pid).ok()?;
         let source = ModuleKind::File { file, path: header.path.clone(), build_id, access };
         let variables = symbols::variables(source, &offsets).into_iter().zip(addresses);

@@ -35,7 +35,7 @@ const LARGE_BYTES: u64 = 256 << 20;
 const MIN_AGE: Duration = Duration::from_secs(1);
 
 /// How long [`CensusWorker::count_now`] waits. A host that is short of memory can be very slow.
-const MAX_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Asks for a count. It is dropped once that is done.
 type Request = mpsc::Sender<()>;

@@ -7,7 +7,7 @@ use memleak_report::analysis;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
-use super::{Outcome, saved};
+use super::{Outcome, debug, saved};
 
 /// Compare two snapshots: two times, or a healthy host and a sick one
 #[derive(clap::Args)]
@@ -31,6 +31,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     );
     let ignore = args.ignore.resolve()?;
     let mut diff = analysis::diff(&saved::newest(&args.old)?, saved::newest(&args.new)?)?;
+    debug::name([&mut diff]);
     ignore.mark(&mut diff);
     args.peek.apply(&mut diff);
     args.output.resolve()?.only(&diff)?;

@@ -2,6 +2,7 @@
 
 mod catch;
 mod census;
+mod debug;
 mod diagnostics;
 mod diff;
 mod doctor;
@@ -55,6 +56,8 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     live: live::Args,
+    #[command(flatten)]
+    debug: debug::DebugArgs,
 }
 
 #[derive(Subcommand)]
@@ -80,6 +83,9 @@ pub fn main() -> ExitCode {
         Err(error) if error.use_stderr() => return fail(&one_line(&error)),
         Err(help) => help.exit(),
     };
+    if let Err(error) = cli.debug.install() {
+        return fail(&format!("{error:#}"));
+    }
     let outcome = match cli.command {
         None => live::run(cli.live),
         Some(Command::Ps(args)) => ps::run(args),

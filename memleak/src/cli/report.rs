@@ -11,7 +11,7 @@ use memleak_report::units;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
-use super::{Outcome, history, saved, when};
+use super::{Outcome, debug, history, saved, when};
 use crate::output::input::Input;
 
 /// How far before the newest snapshot deaths are looked for. A month would take several seconds.
@@ -45,6 +45,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         None if args.input.is_dir() => snapshot.deaths = deaths(&sources, &snapshot)?,
         None => {}
     }
+    debug::name([&mut snapshot]);
     ignore.mark(&mut snapshot);
     culprit::add_kill(&mut snapshot);
     args.peek.apply(&mut snapshot);

@@ -11,7 +11,7 @@ use memleak_report::units;
 
 use super::ignore::IgnoreArgs;
 use super::output::OutputArgs;
-use super::{Outcome, history, saved, when};
+use super::{Outcome, debug, history, saved, when};
 use crate::output::input::Input;
 
 /// Find what keeps growing across snapshots; exit with 1 if anything does, or ran out of memory
@@ -44,6 +44,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         sources.extend(saved::sources(input)?);
     }
     let mut reports = reports(&sources, args.since)?;
+    debug::name(&mut reports);
     for report in &mut reports {
         ignore.mark_sites(report);
         assess(report, args.min_rate.unwrap_or(0.0));

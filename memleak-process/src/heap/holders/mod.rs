@@ -13,7 +13,7 @@ mod wording;
 use std::mem::take;
 
 pub use model::{Holder, HolderNode, Holders, HoldersRequest, Holding, LabelledBlock};
-pub use model::{Linkage, Root, Step, Subject};
+pub use model::{Linkage, Root, Step, Subject, UnnamedGlobal};
 use search::Search;
 pub(super) use survey::Indexer;
 use survey::{Roots, Survey};
@@ -71,7 +71,8 @@ pub(super) fn find(
     let Search { tree, lost, index, .. } = search;
     drop(index);
     let holders = answers::holders(&tree, lost.unwrap_or_default(), groups);
-    Holders { was_running: reopened.is_some(), has_unknown_free_memory, ..holders }
+    let unnamed = tree.unnamed.into_values().collect();
+    Holders { was_running: reopened.is_some(), has_unknown_free_memory, unnamed, ..holders }
 }
 
 /// A running process as it is now, if that is `wanted` and some block has yet to be reached.

@@ -1,7 +1,8 @@
 //! What the search for holders is asked, and what it finds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
 
 use crate::runtime;
 
@@ -41,6 +42,17 @@ pub struct Holders {
     /// Some labelled blocks lie outside the known heaps. The free memory there counts as a holder,
     /// so what is referenced is an upper bound.
     pub has_unknown_free_memory: bool,
+    /// What a debug file would need, to name the globals that have no symbol.
+    pub unnamed: Vec<UnnamedGlobal>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnnamedGlobal {
+    /// As its [`Root::Global`] has it.
+    pub name: String,
+    pub module: PathBuf,
+    /// Where its pointers are, in the module's own addresses: the first few, and the last.
+    pub offsets: BTreeSet<u64>,
 }
 
 /// Who holds a group's blocks, or a label's.

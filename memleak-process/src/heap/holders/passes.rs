@@ -3,11 +3,11 @@
 
 use std::ops::Range;
 
-use super::Root;
 use super::index::Row;
 use super::reader::Reader;
 use super::search::{Lost, STRIDE, Search};
 use super::survey::{Roots, may_hold};
+use super::{Root, UnnamedGlobal};
 use crate::heap::modules::file_name;
 use crate::heap::symbols::SymbolTable;
 use crate::heap::{Group, HEAD_WORDS, Kind};
@@ -15,6 +15,8 @@ use crate::memory::{Memory, WORD};
 
 /// In a stripped file, pointers at most this far apart are taken for one variable's.
 const NEIGHBOURS: u64 = 64;
+/// So many of those are kept, for naming them afterwards.
+const MAX_OFFSETS: usize = 16;
 /// Beyond so many roots, further globals go by their module alone.
 const MAX_ROOTS: usize = 1 << 14;
 
@@ -68,10 +70,26 @@ impl Search<'_> {
                         }
                         _ if has_room => {
                             let offset = at.wrapping_sub(module.bias);
-                            (global(format!("{}+{offset:#x}", file_name(&module.path))), at, false)
+                            let name = format!("{}+{offset:#x}", file_name(&module.path));
+                            let node = global(name.clone());
+                            let (module, offsets) = (module.path.clone(), Default::default());
+                            self.tree.unnamed.entry(node).or_insert(UnnamedGlobal {
+                                name,
+                                module,
+                                offsets,
+                            });
+                            (node, at, false)
                         }
                         _ => (global(file_name(&module.path)), at, false),
                     };
+                    if let Some(UnnamedGlobal { offsets, .. }) =
+                        self.tree.unnamed.get_mut(&variable.0)
+                    {
+                        if offsets.len() == MAX_OFFSETS {
+                            offsets.pop_last();
+                        }
+                        offsets.insert(at.wrapping_sub(module.bias));
+                    }
                     current = Some(variable);
                     self.follow(word, variable.0);
                 }

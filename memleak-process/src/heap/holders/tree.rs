@@ -3,8 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Root;
 use super::index::SLOT_BITS;
+use super::{Root, UnnamedGlobal};
 
 /// A node's index shares 32 bits with a place in a segment.
 const MAX_INDEX: usize = 1 << (32 - SLOT_BITS);
@@ -44,6 +44,8 @@ pub struct Tree {
     /// A parent comes before its children.
     pub nodes: Vec<Node>,
     pub roots: FxHashMap<Root, u32>,
+    /// By the node of its root.
+    pub unnamed: FxHashMap<u32, UnnamedGlobal>,
     /// The node for a key that is reached from a node: a child, or where that is folded into.
     targets: FxHashMap<(u32, Key), u32>,
 }

@@ -49,11 +49,19 @@ pub enum FileDiagnostic {
         build_id: Option<String>,
         others: Vec<String>,
     },
+    /// Neither `--debug-dir` nor `--debuginfod` has a file of a saved snapshot's.
+    NoDebugFile {
+        path: String,
+        build_id: Option<String>,
+    },
     /// A cgroup whose files memleak cannot see may have a memory limit.
     LimitUnknown,
 }
 
 impl FileDiagnostic {
+    /// How the note of [`Self::Stripped`] begins.
+    pub const STRIPPED: &str = "Some frames have no names";
+
     /// The function that this says could not be probed.
     pub fn untraced_function(&self) -> Option<&str> {
         match self {
@@ -79,6 +87,8 @@ impl fmt::Display for FileDiagnostic {
             Self::BadSymbols { path, reason } => write!(f, "Frames in {path} lack names: its symbols could not be read ({reason})."),
             Self::NoPerfMap { path, modules } => write!(f, "JIT frames have no names, since the target has no perf map ({}): {}.", path.display(), perf_map_advice(modules.iter().map(PathBuf::as_path))),
             Self::Stripped { path, build_id, others } => write_stripped(f, path, build_id.as_deref(), others),
+            Self::NoDebugFile { path, build_id: Some(id) } => write!(f, "Names in {path} are missing: no debug file has its build id, {id}."),
+            Self::NoDebugFile { path, build_id: None } => write!(f, "Names in {path} are missing: it has no build id to find a debug file by; link it with --build-id."),
             Self::LimitUnknown => f.write_str(
                 "The target's memory limit is unknown, since memleak cannot see all of its cgroups. \
                  Run memleak on the host, or in a container that is privileged and shares the host's \
@@ -94,13 +104,16 @@ fn write_stripped(
     build_id: Option<&str>,
     others: &[String],
 ) -> fmt::Result {
-    write!(f, "Some frames have no names: {path} is stripped")?;
+    write!(f, "{}: {path} is stripped", FileDiagnostic::STRIPPED)?;
     match others {
         [] => {}
         [other] => write!(f, ", as is {other}")?,
         _ => write!(f, ", as are {} other files", others.len())?,
     }
-    f.write_str(". Install its debug symbols (a -dbgsym or -debuginfo package)")?;
+    f.write_str(
+        ". Give --debug-dir DIR or --debuginfod, here or to `memleak report` on a saved snapshot. ",
+    )?;
+    f.write_str("Or install its debug symbols (a -dbgsym or -debuginfo package)")?;
     if let Some((first, rest)) = build_id.and_then(|id| id.split_at_checked(2)) {
         write!(
             f,
