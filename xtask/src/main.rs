@@ -25,6 +25,7 @@ enum Task {
     Test(test::Args),
     Ebpf(ebpf::Args),
     Vm(vm::Args),
+    Systemd(vm::systemd::Args),
     Bench(bench::Args),
     Dist(dist::Args),
 }
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         Task::Dist(args) => dist::run(args),
         Task::Ebpf(args) => ebpf::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Systemd(args) => vm::systemd::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

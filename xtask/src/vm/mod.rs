@@ -5,6 +5,7 @@ mod image;
 mod packages;
 mod qemu;
 mod suite;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::thread;
