@@ -116,6 +116,7 @@ fn a_kill_leads_the_trend_with_its_group_and_site_after_a_snapshot_near_the_limi
         let (death, finding) = (&report["deaths"][0], &report["findings"][0]);
         assert_eq!((code, report.running()), (status, vec![successor.pid()]));
         assert!(death["pid"] == target.pid() && death["exit"]["out_of_memory"] == true, "{death}");
+        assert!(death["snapshot"]["memory"]["limit"]["free_bytes"].as_u64().unwrap() < limit / 8);
         assert_eq!(finding["cause"], "oom-kill");
         assert_eq!(finding["groups"][0], sessions(&death["snapshot"])["key"], "{death}");
     }

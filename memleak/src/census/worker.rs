@@ -193,7 +193,10 @@ impl Rounds {
             }
             let before = thread_cpu();
             let served = self.waiting.take();
-            let searched = self.round();
+            // A count that is waited for has no search, which would take several times as long. The
+            // next one has.
+            self.last_search.take_if(|_| !served.is_empty());
+            let searched = self.round(served.is_empty());
             drop(served);
             let cpu = (thread_cpu() - before).as_secs_f64();
             if searched {
@@ -217,7 +220,7 @@ impl Rounds {
     }
 
     /// Counts each process once, and says whether it searched any for holders.
-    fn round(&mut self) -> bool {
+    fn round(&mut self, has_time: bool) -> bool {
         let (shared, requests, waiting) = (&self.shared, &self.requests, &self.waiting);
         let go_on = |_| match requests.try_recv() {
             Err(TryRecvError::Disconnected) => ControlFlow::Break(()),
@@ -253,7 +256,7 @@ impl Rounds {
             };
             let labelled: Vec<_> = asked.iter().map(label).collect();
             let search = Search { pause: None, labelled: &labelled };
-            let search = (may_search && can_search(pid, grows)).then_some(search);
+            let search = (has_time && may_search && can_search(pid, grows)).then_some(search);
             let count = match watched.counter.count(pid, search, &go_on) {
                 Ok(count) => count,
                 // A process that ends, or a count that is cancelled, needs no note.

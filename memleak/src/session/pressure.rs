@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use memleak_process::procfs::limit::limit;
 use memleak_process::procfs::oom::KillCounter;
+use memleak_process::procfs::usage::{field, read_lossy, through_live_thread};
 use memleak_report::model::{Limit, SIGKILL, Snapshot};
 
 /// The share of the limit that is worth a snapshot, and the share below which it is so again.
@@ -61,7 +62,7 @@ impl PressureWatch {
         self.kills.extend((0..kills).map(|_| now));
         self.kills.truncate(MAX_REMEMBERED);
         let before = self.limit.map_or(0.0, |limit| limit.used_share());
-        self.limit = running.first().and_then(|&pid| limit(pid)).or(self.limit);
+        self.limit = running.first().copied().and_then(limit_while_alive).or(self.limit);
         let used = self.limit.map_or(0.0, |limit| limit.used_share());
         if used < CLEAR {
             self.is_clear = true;
@@ -113,7 +114,15 @@ impl PressureWatch {
         if snapshot.target_exited()
             && let Some(memory) = &mut snapshot.memory
         {
-            memory.limit = memory.limit.or(self.limit);
+            memory.limit = self.limit;
         }
     }
+}
+
+/// A process gives its memory back before it has exited, and its limit then looks far away. By that
+/// time it shows no address space.
+fn limit_while_alive(pid: u32) -> Option<Limit> {
+    let limit = limit(pid)?;
+    through_live_thread(pid, |task| field(&read_lossy(&task.join("status"))?, "VmSize:"))?;
+    Some(limit)
 }

@@ -17,7 +17,7 @@ pub fn target_verdict(snapshot: &Snapshot) -> Option<Fact> {
     }
     let kill = snapshot.last_oom_kill().filter(|_| !snapshot.target_exited());
     if kill.is_some() {
-        headline += " since the out-of-memory kill";
+        headline += ", after an out-of-memory kill";
     }
     // The pace of a fresh process is no comfort if its forerunner got there sooner.
     let lasted = kill.map(|kill| kill.at.duration_since(kill.process.started).as_secs_f64());
