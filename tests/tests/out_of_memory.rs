@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use memleak_tests::{Memleak, Program, Report, Signal, Target, eventually};
+use memleak_tests::{Memleak, Program, Report, Signal, Target};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -89,11 +89,12 @@ fn a_kill_leads_the_trend_with_its_group_and_site_after_a_snapshot_near_the_limi
     let mut target = service.start();
     let mut recorder = service.record(Memleak::command(), &target, &["--exact", "--every", "1h"]);
     // Otherwise the first count could pass for the one that the limit asks for.
-    eventually("a count", || {
+    let has_counted = (0..200).any(|_| {
         recorder.signal(Signal::USR1);
         recorder.wait_for_stderr("Wrote");
-        service.ask("report").1["census"].as_object().map(drop)
+        service.ask("report").1["census"].is_object()
     });
+    assert!(has_counted);
     let (limit, mut count) = (service.limit_at(75), 0);
     while service.used() < limit / 100 * 92 {
         count = target.ask("open 100");
