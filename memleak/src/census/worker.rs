@@ -26,8 +26,11 @@ const COUNT_SHARE: f64 = 0.03;
 const SEARCH_SHARE: f64 = 0.015;
 /// Counts come often at first, so that a short trace has a history too.
 const PAUSES: std::ops::RangeInclusive<f64> = 0.2..=2.0;
-/// The share for searches while a site waits to be told from others by one.
+/// The same while an answer waits for them: for the counts that a first verdict takes, and for the
+/// search that tells one site from others.
+const URGENT_COUNT_SHARE: f64 = 0.12;
 const URGENT_SEARCH_SHARE: f64 = 0.06;
+const FIRST_COUNTS: u64 = 12;
 const MIN_SEARCH_PAUSE: f64 = 4.0;
 /// A process with more memory than this is searched for holders only once it is seen to grow.
 const LARGE_BYTES: u64 = 256 << 20;
@@ -185,7 +188,7 @@ struct Rounds {
 impl Rounds {
     fn run(&mut self, running: impl Fn() -> Vec<ProcessKey>) {
         let mut count_cpu = None;
-        loop {
+        for round in 1.. {
             let running = running();
             self.processes.retain(|process, _| running.contains(process));
             for process in running {
@@ -206,8 +209,9 @@ impl Rounds {
             }
             let pause =
                 (self.began.elapsed().as_secs_f64() / 60.0).clamp(*PAUSES.start(), *PAUSES.end());
+            let share = if round < FIRST_COUNTS { URGENT_COUNT_SHARE } else { COUNT_SHARE };
             // A search takes many times as long as a count.
-            let pause = pause.max(count_cpu.unwrap_or(cpu / 15.0) / COUNT_SHARE);
+            let pause = pause.max(count_cpu.unwrap_or(cpu / 15.0) / share);
             // Uneven, so that no rhythm of the target's can beat against the counts.
             let pause = Duration::from_secs_f64(pause * (0.8 + 0.4 * fastrand::f64()));
             let pause = if self.waiting.get_mut().is_empty() { pause } else { Duration::ZERO };
