@@ -27,8 +27,6 @@ impl Bundle {
         let id = format!("memleak-test-{:08x}", fastrand::u32(..));
         config["process"]["terminal"] = false.into();
         config["process"]["rlimits"] = json!([]);
-        // A relative path keeps the container under the test's own limits.
-        config["linux"]["cgroupsPath"] = id.as_str().into();
         Self { id, config, folder }
     }
 
@@ -51,7 +49,10 @@ impl Bundle {
 
     /// It runs the container in the foreground, and passes signals on.
     pub fn command(&self) -> Command {
-        fs::write(self.path().join("config.json"), self.config.to_string()).expect("writing");
+        let mut config = self.config.clone();
+        // A relative path keeps the container under the test's own limits.
+        config["linux"]["cgroupsPath"] = self.id.as_str().into();
+        fs::write(self.path().join("config.json"), config.to_string()).expect("writing");
         let mut runc = Command::new("runc");
         runc.args(["run", "--no-new-keyring", "--pid-file=pid", &self.id]).current_dir(self.path());
         runc

@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use memleak_tests::{Memleak, Program, workspace};
+use memleak_tests::{Bundle, Memleak, Program, workspace};
+use serde_json::json;
 use tempfile::TempDir;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -104,17 +105,16 @@ fn from_the_packaged_crates() {
     assert_finds_a_leak(&mut Command::new(build_dir.path("root/bin/memleak")));
 }
 
-/// Runs `cargo xtask dist`, and returns the static binary and the Debian package.
-fn dist(build_dir: &BuildDir) -> (PathBuf, PathBuf) {
+/// Runs `cargo xtask dist`, and returns the file whose name ends in `ending`.
+fn dist(build_dir: &BuildDir, ending: &str) -> PathBuf {
     let listing = run(build_dir.cargo(&["xtask", "dist", "--output"]).arg(build_dir.path("dist")));
-    let made = |end| listing.lines().find(|file| file.ends_with(end)).expect(&listing).into();
-    (made(std::env::consts::ARCH), made(".deb"))
+    listing.lines().find(|file| file.ends_with(ending)).expect(&listing).into()
 }
 
 #[test]
 fn from_the_debian_package() {
     let build_dir = BuildDir::new();
-    let (_, package) = dist(&build_dir);
+    let package = dist(&build_dir, ".deb");
     let root = build_dir.path("root");
     fs::create_dir_all(root.join("var/lib/dpkg")).expect("creating dpkg's folder");
     let dpkg = || {
@@ -150,21 +150,36 @@ fn from_the_debian_package() {
     assert!(!root.join("usr/bin/memleak").exists());
 }
 
-/// The container shares the host's PID namespace, and nothing else.
+/// It holds the static binary alone. Its container shares the host's PID namespace, and nothing else.
 #[test]
-fn the_static_binary_traces_the_host_from_an_empty_container() {
-    const ENTER: &str = r#"mount -t proc proc "$0/proc"; mount -t sysfs -o ro sysfs "$0/sys"
-        touch "$0/dev/null"; mount --bind /dev/null "$0/dev/null"
-        exec chroot "$0" /memleak "$@""#;
+fn the_image_traces_another_container() {
     let build_dir = BuildDir::new();
-    let (binary, _) = dist(&build_dir);
-    let image = build_dir.path("image");
-    for folder in ["proc", "sys", "dev"] {
-        fs::create_dir_all(image.join(folder)).expect("creating the image");
-    }
-    fs::copy(binary, image.join("memleak")).expect("creating the image");
+    let (archive, layout) = (dist(&build_dir, ".oci.tar"), build_dir.path("layout"));
+    fs::create_dir(&layout).expect("creating a folder");
+    run(Command::new("tar").arg("-xf").arg(archive).current_dir(&layout));
+    // umoci checks every digest, and turns the image's configuration into the container's.
+    let image = format!("--image={}:{VERSION}", layout.display());
+    let mut tracer =
+        Bundle::new(|path| drop(run(Command::new("umoci").args(["unpack", &image]).arg(path))));
 
-    let mut container = Command::new("unshare");
-    container.args(["--mount", "--net", "--ipc", "--uts", "--cgroup", "sh", "-ec", ENTER]);
-    assert_finds_a_leak(container.arg(image));
+    // An id like Docker's. Any other needs runc's files, which this machine's process 1 may not see.
+    let mut service = Bundle::of(Program::new("leak.c"), &[]);
+    service.id = std::iter::repeat_with(|| fastrand::digit(16)).take(64).collect();
+    let mut target = service.start();
+    let process = &mut tracer.config["process"];
+    let arguments = ["--container", &service.id, "--exact", "--format", "json", "3600"];
+    process["args"].as_array_mut().expect("an entry point").extend(arguments.map(Into::into));
+    let granted = "BPF PERFMON SYS_PTRACE SYS_ADMIN DAC_READ_SEARCH SETUID SETGID SYS_CHROOT";
+    let granted: Vec<_> = granted.split(' ').map(|name| format!("CAP_{name}")).collect();
+    process["capabilities"] =
+        json!({ "bounding": granted, "effective": granted, "permitted": granted });
+    let linux = &mut tracer.config["linux"];
+    linux["namespaces"] =
+        json!(["mount", "network", "ipc", "uts", "cgroup"].map(|it| json!({ "type": it })));
+
+    let mut memleak = Memleak::start(&mut tracer.command());
+    target.ask("leak 10 100");
+    let report = memleak.finish();
+    assert_eq!(report.heap().through("leak").through("main").totals(), (1000, 10), "{report}");
+    assert_eq!(report["target"]["processes"][0]["container"]["id"], service.id);
 }

@@ -37,6 +37,7 @@ pub const PACKAGES: &[&str] = &[
     "nginx",
     "nodejs",
     "perl",
+    "procps",
     "prometheus",
     "python3",
     "python3-pip",

@@ -20,7 +20,7 @@ pub fn assert_grows_at(entry: &Value, kibibytes: f64) {
 fn growing_services_are_ranked_with_their_workers() {
     let ended = on_a_host(&format!(
         r#"start "$api" 4000 0 2000
-        for pid in $! $(cat /proc/$!/task/$!/children); do place /system.slice/api.service $pid; done
+        for pid in $! $(pgrep -P $!); do place /system.slice/api.service $pid; done
         start "$creeping" memfds; place /user.slice/session-4.scope $!
         start "$creeping" idle; place / $!
         "$memleak" ps {WATCH} >text & text=$!
@@ -79,7 +79,7 @@ fn an_interrupt_ends_the_watch_with_a_report() {
     let memleak = eventually("memleak to take over SIGINT", || {
         let pid = memleak_tests::children(unshare.pid()).pop()? as i32;
         let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
-        (status.name == "memleak" && status.sigcgt & 1 << (libc::SIGINT - 1) != 0).then_some(pid)
+        (status.name != "unshare" && status.sigcgt & 1 << (libc::SIGINT - 1) != 0).then_some(pid)
     });
     let memleak = rustix::process::Pid::from_raw(memleak).unwrap();
     rustix::process::kill_process(memleak, Signal::INT).unwrap();

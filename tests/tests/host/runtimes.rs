@@ -77,7 +77,7 @@ fn each_runtimes_records_name_its_containers() {
 fn a_monitor_leads_to_records_in_any_folder() {
     let ended = on_a_node(
         r#"cp /bin/sh conmon; cp /bin/sh containerd-shim-runc-v2; here=$PWD
-        watched() { start "$@"; place $cgroup$id $(cat /proc/$!/task/$!/children); }
+        watched() { start "$@"; place $cgroup$id $(pgrep -P $!); }
         next_id a; cgroup=/user.slice/libpod-
         put /run/home/btrfs-containers/%ID/userdata/config.json '{}'
         put /run/home/btrfs-containers/containers.json '[{"id": "%ID", "names": ["rootless"]}]'
@@ -135,14 +135,14 @@ fn bad_records_leave_the_id_and_names_stay_text() {
 #[test]
 fn a_pid_from_inside_a_container_gets_a_hint() {
     let ended = on_a_node(
-        r#"start unshare --pid --fork sh -c 'echo 4999 >/proc/sys/kernel/ns_last_pid; "$creeping" idle; exit'
-        pid=$!; for generation in 1 2; do pid=$(($(cat /proc/$pid/task/$pid/children))); done
-        next_id a; place /docker/$id $pid; echo "-p $pid for creeping in container aaaaaaaaaaaa"
-        count -p 5000; count -p 5001"#,
+        r#"start unshare --pid --fork sh -c '"$creeping" idle; exit'
+        pid=$(pgrep creeping); next_id a; place /docker/$id $pid
+        echo "-p $pid for creeping in container aaaaaaaaaaaa"; count -p 2; count -p 3"#,
     );
+    // Outside, 2 and 3 were commands that have ended.
     let lines: Vec<_> = ended.stdout.lines().collect();
-    assert_contains(lines[1], &["there is no process 5000", lines[0]]);
-    assert!(lines[2].contains("no process 5001") && !lines[2].contains("container"), "{ended:?}");
+    assert_contains(lines[1], &["there is no process 2", lines[0]]);
+    assert!(lines[2].contains("no process 3") && !lines[2].contains("container"), "{ended:?}");
 }
 
 #[test]

@@ -12,9 +12,10 @@ use crate::shell::Run;
 use crate::toolchain::Arch;
 
 /// Folders of the checkout, and where their files go.
-const FOLDERS: [(&str, &str); 4] = [
+const FOLDERS: [(&str, &str); 5] = [
     ("packaging/systemd", "usr/lib/systemd/system"),
     ("packaging/cron", "usr/share/doc/memleak/examples/cron"),
+    ("packaging/kubernetes", "usr/share/doc/memleak/examples/kubernetes"),
     ("packaging/prometheus", "usr/share/doc/memleak/examples/prometheus"),
     ("docs", "usr/share/doc/memleak/docs"),
 ];

@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: what a release consists of.
 
 mod deb;
+mod image;
 mod licences;
 
 use std::fs;
@@ -14,7 +15,7 @@ use crate::{cross, paths, shell};
 /// The workspace has one version.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Builds a static binary and a Debian package.
+/// Builds a static binary, a Debian package and a container image.
 #[derive(clap::Args)]
 pub struct Args {
     /// The architecture to build for [default: this machine's]
@@ -40,9 +41,12 @@ pub fn run(args: Args) -> Result<()> {
     let loose_licences = output.join(format!("memleak-{VERSION}-{}-licences.txt", arch.name()));
     fs::write(&loose_licences, &licences)?;
     let package = output.join(format!("memleak_{VERSION}_{}.deb", arch.debian_name()));
-    deb::Contents { arch, binary: &binary, native: &native, licences: &licences }.pack(&package)?;
+    let contents = deb::Contents { arch, binary: &binary, native: &native, licences: &licences };
+    contents.pack(&package)?;
+    let image = output.join(format!("memleak-{VERSION}-{}.oci.tar", arch.name()));
+    image::pack(&contents, &image)?;
 
-    for file in [loose_binary, loose_licences, package] {
+    for file in [loose_binary, loose_licences, package, image] {
         println!("{}", file.display());
     }
     Ok(())
