@@ -2,7 +2,7 @@
 
 use super::{advice, climb, is_growing};
 use crate::model::{
-    Cause, Finding, FindingCause, Group, Judgement, Site, SiteHash, Snapshot, ViewKind,
+    Cause, Finding, FindingCause, Group, Judgement, Method, Site, SiteHash, Snapshot, ViewKind,
 };
 
 /// Free memory that is not growing is a finding from this size on, if it is most of its heap.
@@ -42,7 +42,8 @@ pub fn link_sites(snapshot: &mut Snapshot) {
     // A site whose blocks differ in size feeds several groups.
     let is_alone =
         |it: &&mut Group| is_growing(&it.judgement) && it.sites.is_empty() && it.part_of.is_none();
-    for group in census.groups.iter_mut().filter(is_alone).filter(|_| heap.exact) {
+    for group in census.groups.iter_mut().filter(is_alone).filter(|_| heap.method != Method::Bursts)
+    {
         let feeds = |site: &&Site| site.sizes.iter().any(|it| group.serves(it.size));
         let sites = heap.sites.iter().filter(|site| is_growing(&site.judgement)).filter(feeds);
         let fastest = sites.max_by(|a, b| rate(&a.judgement).total_cmp(&rate(&b.judgement)));

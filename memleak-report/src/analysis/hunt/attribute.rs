@@ -7,10 +7,10 @@ use super::{Head, Hunt, classes};
 use crate::analysis::estimate::ratio;
 use crate::model::{Census, Group};
 
-/// No site is named until the probes should have recorded so many of the leaked blocks, or so
-/// many if its own blocks are seen to die too.
+/// No site is named until the probes should have recorded so many of the leaked blocks. It takes
+/// more to be sure that the leak is among the sites seen at all.
 const MIN_EXPECTED: f64 = 3.0;
-const MIN_EXPECTED_IF_MORTAL: f64 = 6.0;
+const SURELY_SEEN: f64 = 10.0;
 const MIN_SURVIVORS: usize = 2;
 /// For how long a site's blocks must have lasted: if it is alone in its class, if it is not, and if
 /// other sites explain the growth without it.
@@ -109,14 +109,17 @@ impl Hunt {
         let blocks_per_second: f64 = groups.iter().map(gain).sum();
         let expected = blocks_per_second * coverage.traced_seconds;
         let sure = match groups[0].is_lost() {
-            true if sites.iter().any(|(_, it)| it.lost + it.held > 0) => {
-                explain_lost(&sites, expected)
-            }
-            _ if expected >= MIN_EXPECTED => explain(&sites, expected),
-            _ => Vec::new(),
+            true => explain_lost(&sites, expected),
+            false if expected >= MIN_EXPECTED => explain(&sites, expected),
+            false => Vec::new(),
         };
+        // A lost group is not made of blocks that are held or freed.
+        sites.retain(|(_, it)| {
+            !groups[0].is_lost() || it.lost > 0 || it.held == 0 || it.held < it.ages.len()
+        });
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
-        let wait = (MIN_EXPECTED_IF_MORTAL - expected) / (blocks_per_second * coverage.share());
+        let needed = if expected < MIN_EXPECTED { MIN_EXPECTED } else { SURELY_SEEN };
+        let wait = (needed - expected) / (blocks_per_second * coverage.share());
         Attribution {
             candidates: sites.iter().map(|&(stack, _)| stack).filter(|_| sure.is_empty()).collect(),
             wait_seconds: (sure.is_empty() && wait > 0.0 && wait.is_finite()).then_some(wait),
@@ -131,7 +134,8 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
     let fits = |site: &Evidence| site.keeps_all() && site.survivors() <= 2.0 * expected + 3.0;
     let (mut sure, mut explained) = (Vec::new(), 0.0);
     for (stack, site) in sites.iter().filter(|(_, site)| fits(site)) {
-        let age = AGES[usize::from(sites.len() > 1) + usize::from(explained >= 0.6 * expected)];
+        let age = AGES[usize::from(sites.len() > 1 || expected < SURELY_SEEN)
+            + usize::from(explained >= 0.6 * expected)];
         if site.has_lasted(age) {
             sure.push((*stack, site.survivors()));
             explained += site.survivors();
@@ -144,7 +148,7 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
     let keeps_enough = sites.iter().filter(|(_, site)| site.survivors() >= expected / 5.0);
     match &keeps_enough.collect::<Vec<_>>()[..] {
         [(stack, site)]
-            if expected >= MIN_EXPECTED_IF_MORTAL
+            if expected >= SURELY_SEEN
                 && site.has_lasted(AGES[usize::from(sites.len() > 1)])
                 && !sites
                     .iter()
@@ -153,7 +157,7 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
             vec![(*stack, site.survivors())]
         }
         // Each of these has blocks that have long outlived all of its own that died.
-        several if expected >= MIN_EXPECTED_IF_MORTAL => several
+        several if expected >= SURELY_SEEN => several
             .iter()
             .filter(|(_, site)| {
                 !site.keeps_all() && site.has_lasted(AGES[1].max(3.0 * site.longest_life))
@@ -173,7 +177,7 @@ fn explain_lost(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f
         (0, true) => site.lost >= MIN_SURVIVORS || losers.len() == 1,
         (0, false) => {
             site.lost >= MIN_SURVIVORS
-                && expected >= MIN_EXPECTED_IF_MORTAL
+                && expected >= SURELY_SEEN
                 && site.lost_blocks() >= expected / 5.0
         }
         (_, loses_all) => loses_all && site.lost > MIN_SURVIVORS,
