@@ -35,7 +35,7 @@ night() {
     sed '/^  Verdict/q' /tmp/journal > /tmp/lead
     grep -q "(PID $first) was killed by the kernel's out-of-memory killer" /tmp/lead
     grep -q "gateway::Session" /tmp/lead
-    grep -q "allocated in .*open_session" /tmp/lead
+    grep -q "allocated in gateway::" /tmp/lead
 }
 
 main_pid() { systemctl show --value -p MainPID api; }
