@@ -5,6 +5,7 @@ mod count;
 mod names;
 mod peek;
 mod progress;
+mod rounds;
 mod scan;
 mod worker;
 
