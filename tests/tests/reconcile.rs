@@ -79,6 +79,24 @@ fn v8s_heap_is_called_that() {
 }
 
 #[test]
+fn rubys_and_phps_heaps_are_called_that_with_the_command_that_looks_inside() {
+    let ruby = "$stdout.sync = true; kept = []; puts 'ready'
+        (kept << Array.new(500_000) { Object.new }; puts 'ok') while gets";
+    let php = r#"echo "ready\n";
+        while (fgets(STDIN)) {
+            for ($i = 0; $i < 30000; $i++) $kept[] = str_pad("$i", 900);
+            echo "ok\n";
+        }"#;
+    for (program, flag, script, command) in
+        [("ruby", "-e", ruby, "rbtrace -p"), ("php", "-r", php, "reli inspector:memory -p")]
+    {
+        let target = Target::start(Command::new(program).args([flag, script]));
+        let command = format!("{command} {}", target.pid());
+        assert_explained(&grown(target, 1, REGIONS), "runtime", &command);
+    }
+}
+
+#[test]
 fn a_stripped_go_programs_heap_is_called_that_without_any_flag() {
     let go = Program::new("pure.go").then("${CROSS}strip $1").start();
     assert_explained(&grown(go, 1, &[]), "runtime", "Go's own heap");

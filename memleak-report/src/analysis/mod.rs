@@ -7,6 +7,7 @@ mod diff;
 pub mod estimate;
 mod footprint;
 pub mod groups;
+pub mod handover;
 mod history;
 pub mod hunt;
 mod level;

@@ -122,6 +122,9 @@ pub enum Runtime {
     V8,
     Go,
     Jvm,
+    Ruby,
+    Php,
+    Dotnet,
 }
 
 impl Runtime {
@@ -133,6 +136,9 @@ impl Runtime {
             Self::V8 => "v8",
             Self::Go => "go",
             Self::Jvm => "jvm",
+            Self::Ruby => "ruby",
+            Self::Php => "php",
+            Self::Dotnet => "dotnet",
         }
     }
 
@@ -145,6 +151,9 @@ impl Runtime {
             "perl" | "libperl" => Some(Self::Perl),
             "node" | "nodejs" | "libnode" | "deno" => Some(Self::V8),
             "libjvm" => Some(Self::Jvm),
+            "ruby" | "libruby" | "libruby-" => Some(Self::Ruby),
+            "php" | "php-fpm" | "php-cgi" | "libphp" => Some(Self::Php),
+            "libcoreclr" => Some(Self::Dotnet),
             _ => file.starts_with("libv8").then_some(Self::V8),
         }
     }

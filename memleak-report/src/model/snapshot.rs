@@ -241,6 +241,10 @@ pub struct Young {
 }
 
 impl Snapshot {
+    pub fn runtime(&self) -> Option<super::Runtime> {
+        self.memory.as_ref()?.runtime
+    }
+
     pub fn view(&self, kind: ViewKind) -> Option<&View> {
         [&self.heap, &self.mmap, &self.brk, &self.faults, &self.kernel][kind as usize].as_ref()
     }

@@ -3,7 +3,7 @@
 #     leak      a constant's array gains a chain of small objects for each request
 #     healthy   it keeps the newest
 require "json"
-require "objspace"
+require "etc"
 
 MAX_SECONDS = 900
 Event = Struct.new(:number, :cause)
@@ -25,12 +25,16 @@ end
 
 def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
 
+def resident_bytes = File.read("/proc/self/statm").split[1].to_i * Etc.sysconf(Etc::SC_PAGESIZE)
+
+# The collector keeps free slots in proportion to the live ones, so a leak costs more than its objects.
+before = resident_bytes
 requests = 60 * PER_SECOND
 requests.times do
   record_events
   render_page
 end
-bytes_per_request = LEAKS ? EVENTS * ObjectSpace.memsize_of(HISTORY.last) : 0
+bytes_per_request = LEAKS ? (resident_bytes - before) / requests : 0
 
 $stdout.sync = true
 puts "ready"

@@ -1,10 +1,15 @@
 //! What to do next about a finding.
 
 use super::findings::Cluster;
+use crate::analysis::handover;
 use crate::model::{Heap, Kind, Snapshot};
 use crate::units;
 
 pub fn for_cluster(snapshot: &Snapshot, cluster: &Cluster) -> String {
+    if let Some(known) = cluster.sites.first().and_then(|it| handover::native_holder(snapshot, it))
+    {
+        return known;
+    }
     let lead = cluster.groups.first();
     let holding = lead.map(|lead| &lead.holding).or(cluster.sites.first().map(|it| &it.holding));
     let holder = holding.and_then(|holding| holding.held_by.as_ref()?.first());

@@ -1,6 +1,7 @@
 //! One finding for each cause: the groups that hang off one another, and the sites that feed them.
 
 use super::{advice, climb, is_growing};
+use crate::analysis::handover;
 use crate::model::{
     Cause, Finding, FindingCause, Group, Judgement, Method, Site, SiteHash, Snapshot, ViewKind,
 };
@@ -154,12 +155,19 @@ impl<'a> Cluster<'a> {
             [] => candidates.collect(),
             sites => sites.iter().map(|site| site.id).collect(),
         };
+        let is_runtime = self.sites.is_empty()
+            && self.groups.first().is_some_and(|lead| handover::holds_the_heap(snapshot, lead));
+        let (cause, next) = match self.is_mappings {
+            _ if is_runtime => (FindingCause::Runtime, handover::next_step(snapshot)),
+            true => (FindingCause::Mappings, advice::for_cluster(snapshot, self)),
+            false => (FindingCause::Heap, advice::for_cluster(snapshot, self)),
+        };
         Finding {
-            cause: if self.is_mappings { FindingCause::Mappings } else { FindingCause::Heap },
+            cause,
             bytes_per_second: Some(self.rate),
             groups: self.groups.iter().map(|group| group.key).collect(),
             sites,
-            next: advice::for_cluster(snapshot, self),
+            next,
         }
     }
 }
@@ -187,8 +195,18 @@ pub fn remainder(snapshot: &Snapshot, rate: f64) -> Finding {
         Some(Cause::Retained) => FindingCause::Retention,
         Some(Cause::Direct) => FindingCause::Mappings,
         Some(Cause::Runtime) => FindingCause::Runtime,
+        _ if is_outside_the_census(snapshot) => FindingCause::Runtime,
         _ => FindingCause::Unknown,
     };
-    let next = advice::for_remainder(snapshot);
+    let next = match cause {
+        FindingCause::Runtime => handover::next_step(snapshot),
+        _ => advice::for_remainder(snapshot),
+    };
     Finding { cause, bytes_per_second: Some(rate), next, ..Finding::default() }
+}
+
+/// Whether it is the mappings of an uncounted runtime that have gained most, and not the heaps.
+fn is_outside_the_census(snapshot: &Snapshot) -> bool {
+    let largest = snapshot.groups().iter().max_by_key(|group| group.judgement.net_bytes);
+    largest.is_some_and(|group| handover::holds_the_heap(snapshot, group))
 }

@@ -4,6 +4,7 @@ mod advice;
 mod doubts;
 mod findings;
 mod resident;
+mod runtimes;
 mod sites;
 #[cfg(test)]
 mod tests;
@@ -75,7 +76,7 @@ fn find(snapshot: &Snapshot) -> Vec<Finding> {
     findings.sort_by(|a, b| {
         b.bytes_per_second.unwrap_or(0.0).total_cmp(&a.bytes_per_second.unwrap_or(0.0))
     });
-    findings
+    runtimes::merge(snapshot, findings)
 }
 
 fn growth(snapshot: &Snapshot) -> Assessment {

@@ -1,7 +1,8 @@
 use super::*;
 use crate::analysis::FootprintHistory;
 use crate::model::{
-    Backing, Cost, Exit, Limit, LimitOwner, Method, Pattern, Process, Timeline, Usage, Window,
+    Backing, Census, Cost, Exit, FindingCause, Group, Limit, LimitOwner, Method, Pattern, Process,
+    Runtime, Timeline, Usage, Window,
 };
 
 const FREE: u64 = 1 << 30;
@@ -50,6 +51,29 @@ fn memory_that_climbs_in_no_site_is_a_finding() {
     let found = assessed(trace(|seconds| seconds * 65_536.0), 0.0);
     assert!(found.is_finding() && found.evidence.contains("no site explains it"), "{found:?}");
     assert_eq!((found.bytes_per_second, found.seconds_to_limit), (Some(65_536.0), Some(16_384.0)));
+}
+
+#[test]
+fn anonymous_mappings_that_grow_are_the_heap_of_a_runtime_that_is_not_counted() {
+    let finding = |runtime| {
+        let mut snapshot = trace(|seconds| seconds * 65_536.0);
+        snapshot.memory.as_mut().unwrap().runtime = runtime;
+        let group = Group {
+            heap: "mappings".into(),
+            type_name: Some("anonymous mappings".into()),
+            judgement: site(Pattern::Climbing, 65_536.0, 4096).judgement,
+            ..Group::default()
+        };
+        snapshot.census = Some(Census { groups: vec![group], ..Census::default() });
+        assessed(snapshot, 0.0).findings.remove(0)
+    };
+    assert_eq!(finding(None).cause, FindingCause::Mappings);
+    let java = finding(Some(Runtime::Jvm));
+    assert_eq!(java.cause, FindingCause::Runtime);
+    assert!(
+        java.next.contains("the JVM's own heap, use `jcmd PID GC.class_histogram`"),
+        "{java:?}"
+    );
 }
 
 #[test]

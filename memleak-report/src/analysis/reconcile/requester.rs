@@ -43,7 +43,7 @@ impl Requester {
         let in_runtime = caller.is_some_and(|(frame, file)| match runtime {
             Some(Runtime::Go) => !frames().any(|(frame, _)| name(frame).starts_with("syscall.")),
             // Compiled at run time, or interpreted by generated code.
-            Some(Runtime::V8 | Runtime::Jvm) if frame.module.is_none() => true,
+            Some(Runtime::V8 | Runtime::Jvm | Runtime::Dotnet) if frame.module.is_none() => true,
             _ => Runtime::of_module(file).is_some(),
         });
         if in_runtime { Self::Runtime } else { Self::Program }

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{Evidence, change, parts};
-use crate::model::{Cause, Growth, Memory, Runtime, Snapshot};
+use crate::analysis::handover;
+use crate::model::{Cause, Growth, Memory, Snapshot};
 use crate::units;
 
 /// Less than this is the stir of a process at work.
@@ -59,25 +60,13 @@ fn shares(snapshot: &Snapshot, memory: &Memory, growth: &Growth) -> String {
             Cause::Retained if growth.cause == Some(cause) => "is retained by the allocator".into(),
             Cause::Retained => "is the allocator's overhead or retained by it".into(),
             Cause::Allocator => "went to the allocator".into(),
-            Cause::Runtime => format!("is in {}", own_heap(memory.runtime).0),
+            Cause::Runtime => format!("is in {}", handover::heap_name(memory.runtime)),
             Cause::Direct => "is in direct mappings".into(),
             Cause::Unexplained => "is unexplained".into(),
         };
         format!("{about}{} {place}", units::bytes(bytes as f64))
     });
     words.collect::<Vec<_>>().join(", ")
-}
-
-/// What the heap is called, and what looks inside it.
-fn own_heap(runtime: Option<Runtime>) -> (&'static str, &'static str) {
-    match runtime {
-        Some(Runtime::Python) => ("Python's own heap", "tracemalloc or memray"),
-        Some(Runtime::Perl) => ("Perl's own heap", "Devel::MAT"),
-        Some(Runtime::V8) => ("V8's own heap", "a heap snapshot (node --inspect)"),
-        Some(Runtime::Go) => ("Go's own heap", "pprof's heap profile"),
-        Some(Runtime::Jvm) => ("the JVM's own heap", "jcmd's GC.class_histogram or a heap dump"),
-        None => ("a runtime's own heap", "its own profiler"),
-    }
 }
 
 fn advice(
@@ -87,7 +76,7 @@ fn advice(
     growth: &Growth,
     evidence: &Evidence,
 ) -> String {
-    let (heap, profiler) = own_heap(memory.runtime);
+    let (heap, profiler) = (handover::heap_name(memory.runtime), handover::profiler(snapshot));
     let touched = growth.touched_bytes.map(|touched| touched >= growth.anonymous_bytes / 2);
     let rest = growth.unexplained_bytes + growth.allocator_bytes.unwrap_or(0);
     let in_doubt =

@@ -93,7 +93,7 @@ fn mappings_are_told_apart_by_who_made_them() {
     case(&["libc.so.6:mmap", "api:pool_malloc"]).is(Some(Cause::Direct), "10.0 MiB is in direct");
     case(&["libc.so.6:mmap", "python3.13:_PyObject_Malloc"])
         .with(|memory, _| memory.runtime = Some(Runtime::Python))
-        .is(Some(Cause::Runtime), "Python's own heap; to see which objects, use tracemalloc");
+        .is(Some(Cause::Runtime), "Python's own heap; to see which objects, use `memleak census");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::site::{holder_facts, peek_facts, verdict_fact};
 use super::{Fact, Tone, change, counted, rate, size};
+use crate::analysis::handover::heap_name;
 use crate::model::{Census, Finding, FindingCause, Group, Kind, Snapshot, Verdict};
 use crate::names::short_name;
 use crate::render::Stacks;
@@ -55,13 +56,13 @@ pub(super) fn finding(snapshot: &Snapshot, stacks: &Stacks, finding: &Finding) -
         (FindingCause::Retention, _) => {
             ("Retention", "free memory that the allocator keeps".into())
         }
+        (FindingCause::Runtime, _) => ("Leak", format!("in {}", heap_name(snapshot.runtime()))),
         (_, Some(lead)) => ("Leak", group_summary(lead)),
         (FindingCause::Heap, None) => match site.map(|site| &site.sizes[..]) {
             Some([only]) => ("Leak", format!("{}-byte blocks", units::count(only.size))),
             _ => ("Leak", "heap blocks".into()),
         },
         (FindingCause::Mappings, None) => ("Leak", "mapped memory".into()),
-        (FindingCause::Runtime, None) => ("Leak", "in the runtime's own heap".into()),
         (FindingCause::Unknown | FindingCause::OomKill, None) => {
             ("Leak", "of no known cause yet".to_owned())
         }

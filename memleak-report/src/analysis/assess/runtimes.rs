@@ -1,0 +1,46 @@
+//! One leak in a runtime shows in several kinds of native memory, which make one finding.
+
+use crate::analysis::handover;
+use crate::model::{Finding, FindingCause, Runtime, Site, Snapshot};
+
+/// A runtime's records of its heap, which come from `malloc`, are less than this share of it.
+const MAX_BOOKKEEPING: f64 = 0.1;
+
+/// `findings` has the fastest first.
+pub fn merge(snapshot: &Snapshot, findings: Vec<Finding>) -> Vec<Finding> {
+    let mut merged: Vec<Finding> = Vec::new();
+    for finding in findings {
+        let Some(whole) = merged.iter_mut().find(|it| is_part(snapshot, &finding, it)) else {
+            merged.push(finding);
+            continue;
+        };
+        whole.bytes_per_second = Some(rate(whole) + rate(&finding));
+        whole.groups.extend(finding.groups);
+        // The call that makes a runtime's heap grow is any that finds it full.
+        if whole.cause != FindingCause::Runtime {
+            whole.sites.extend(finding.sites);
+        }
+    }
+    merged
+}
+
+fn rate(finding: &Finding) -> f64 {
+    finding.bytes_per_second.unwrap_or(0.0)
+}
+
+fn is_part(snapshot: &Snapshot, part: &Finding, whole: &Finding) -> bool {
+    let site = |finding: &Finding| snapshot.site(*finding.sites.first()?);
+    let holder = |finding| handover::native_holder(snapshot, site(finding)?);
+    if whole.cause == FindingCause::Runtime {
+        return part.cause == FindingCause::Heap
+            && rate(part) < MAX_BOOKKEEPING * rate(whole)
+            && site(part).is_some_and(|site| is_in_runtime(snapshot, site));
+    }
+    holder(part).is_some_and(|known| Some(known) == holder(whole))
+}
+
+fn is_in_runtime(snapshot: &Snapshot, site: &Site) -> bool {
+    let caller = site.stack.first().and_then(|&index| snapshot.frames.get(index));
+    let module = caller.and_then(|frame| snapshot.modules.get(frame.module?));
+    module.is_some_and(|module| Runtime::of_module(&module.path).is_some())
+}
