@@ -15,6 +15,12 @@ impl SizeClass {
     /// One more than the highest class.
     pub const COUNT: u32 = 768;
 
+    /// Stands for the interpreter's objects of one type, given a hash of it. These classes follow
+    /// all that have counters.
+    pub fn of_objects(hash: u64) -> Self {
+        Self(Self::COUNT as u16 + hash as u8 as u16)
+    }
+
     /// The class of a glibc chunk, from the size in its header.
     #[inline(always)]
     pub fn of_chunk(chunk: u64) -> Self {
@@ -57,6 +63,10 @@ impl ClassSet {
     #[inline(always)]
     pub fn place(class: SizeClass) -> (usize, u64) {
         (usize::from(class.0 / 64) % Self::WORDS, 1 << (class.0 % 64))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = SizeClass> {
+        (0..64 * Self::WORDS as u16).map(SizeClass).filter(|&class| self.contains(class))
     }
 
     pub fn contains(&self, class: SizeClass) -> bool {

@@ -17,7 +17,9 @@ plain! {
         pub verbose: u8,
         /// The heap probes return at once: the floor that the benchmark compares against.
         pub empty_probes: u8,
-        pub _pad: [u8; 7],
+        /// A target may run an interpreter, whose frames are then walked.
+        pub interpreters: u8,
+        pub _pad: [u8; 2],
         pub offsets: KernelOffsets,
     }
 
@@ -28,6 +30,8 @@ plain! {
         pub task_signal: u32,
         pub task_exit_code: u32,
         pub task_pagefault_disabled: u32,
+        /// The user's thread pointer.
+        pub task_thread_pointer: u32,
         pub signal_live: u32,
         pub pid_level: u32,
         pub pid_numbers: u32,

@@ -15,6 +15,18 @@ pub enum Role {
     Loader = 3,
     /// The start of a throw, or a jump to nowhere known, which abandons the thread's pending call.
     Throw = 4,
+    /// Where an interpreter's function returns an [object](crate::object), or with
+    /// [`Yields::Status`] leaves it on the interpreter's stack.
+    NewObject = 5,
+    /// The start of an interpreter's function that frees the object `pointer`, and with
+    /// [`Yields::Status`] also the Perl value that only it refers to.
+    FreeObject = 6,
+}
+
+impl Role {
+    pub fn is_of_objects(self) -> bool {
+        matches!(self, Self::NewObject | Self::FreeObject)
+    }
 }
 
 /// Where an allocating function leaves its block.

@@ -22,6 +22,8 @@ pub mod control;
 pub mod cookie;
 pub mod counters;
 pub mod event;
+pub mod object;
 pub mod process;
+pub mod source;
 pub mod stack;
 pub mod unwind;

@@ -29,6 +29,8 @@ plain! {
         pub loads: u32,
         /// The thread that the heap probes were attached by; 0 until all of them are in place.
         pub anchor: u32,
+        /// Its entry in `INTERPRETERS`, or 0.
+        pub interpreter: u32,
     }
 
     /// The key of `MAPPINGS` (by layout) and of `ROWS` (by module).

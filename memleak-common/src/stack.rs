@@ -99,6 +99,8 @@ impl StackId {
 
 impl ModuleId {
     pub const KERNEL: Self = Self(0);
+    /// An interpreter's code; the offset is the hash of a [`SourceFrame`](crate::source::SourceFrame).
+    pub const SOURCE: Self = Self(0x7ffe);
     /// Code that was not described when it ran; the offset is its address.
     pub const UNKNOWN: Self = Self(0x7fff);
 }

@@ -9,8 +9,13 @@ use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
 /// A word of the current process, or 0 if its page is absent.
 #[inline(always)]
 pub fn user(address: u64) -> u64 {
+    present(address).unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn present(address: u64) -> Option<u64> {
     // SAFETY: the helper checks the address, and any bits are a valid `u64`.
-    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+    unsafe { bpf_probe_read_user(address as *const u64) }.ok()
 }
 
 /// An integer of the kernel's, or 0 if it cannot be read.

@@ -52,6 +52,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, config!(offsets.task_thread_pointer))
+    }
+
+    #[inline(always)]
     pub fn wait_status(self) -> u32 {
         field(self.0, config!(offsets.task_exit_code))
     }

@@ -6,6 +6,7 @@ mod debian;
 mod demo;
 mod dist;
 mod ebpf;
+mod interpreters;
 mod paths;
 mod product;
 mod shell;
@@ -23,6 +24,7 @@ use clap::Parser;
 enum Task {
     Demo(demo::Args),
     Test(test::Args),
+    Interpreters(interpreters::Args),
     Ebpf(ebpf::Args),
     Vm(vm::Args),
     Systemd(vm::systemd::Args),
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
+        Task::Interpreters(args) => interpreters::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Dist(args) => dist::run(args),
         Task::Ebpf(args) => ebpf::run(args),

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: the unit tests and the end-to-end tests, with all that they need.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -62,8 +63,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     debian::install(PACKAGES)?;
-    // Only the test that needs it fails without it.
-    if let Err(error) = install_redis() {
+    // Unlike Debian's, this build has jemalloc inlined. Only the test that needs it fails without it.
+    if let Err(error) = conda("redis-8.8", "redis-server=8.8") {
         shell::announce(&format!("Cannot fetch Redis 8.8 with micromamba: {error:#}"));
     }
     if let Err(error) = install_kubernetes_schemas() {
@@ -73,14 +74,19 @@ pub fn run(args: Args) -> Result<()> {
     shell::cargo().arg("build").args(WORKSPACE).arg("--all-targets").run()?;
 
     shell::announce("Testing");
+    runner(&[])?.arg("--").args(args.filters).run()
+}
+
+/// The command that runs the tests of `targets`, or else all, as root.
+pub fn runner(targets: &[&str]) -> Result<Command> {
     let mut tests = shell::cargo();
     // nextest runs the tests of different files side by side, and ends one that hangs.
     if shell::has("cargo-nextest") {
         tests.args(["nextest", "run"]);
     } else {
-        tests.args(["test", "--all-targets"]);
+        tests.arg("test").args(targets.is_empty().then_some("--all-targets"));
     }
-    tests.args(WORKSPACE).arg("--no-fail-fast");
+    tests.args(WORKSPACE).args(targets).arg("--no-fail-fast");
     if !shell::is_root() {
         // Only the tests run as root, so that the build's files stay the user's. Asking for the
         // password now keeps the prompt out of their captured output.
@@ -89,20 +95,19 @@ pub fn run(args: Args) -> Result<()> {
         let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
         tests.args(["--config", &format!("target.'cfg(unix)'.runner={runner}")]);
     }
-    tests.arg("--").args(args.filters).run()
+    Ok(tests)
 }
 
-/// Unlike Debian's, this build has jemalloc inlined.
-fn install_redis() -> Result<()> {
-    paths::cached("redis-8.8", |prefix| {
-        shell::announce("Fetching Redis 8.8");
+/// A prefix with one of conda-forge's packages, which is cached as `name`.
+pub fn conda(name: &str, package: &str) -> Result<PathBuf> {
+    paths::cached(name, |prefix| {
+        shell::announce(&format!("Fetching {package}"));
         Command::new("micromamba")
             .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
             .arg(prefix)
-            .arg("redis-server=8.8")
+            .arg(package)
             .run()
-    })?;
-    Ok(())
+    })
 }
 
 fn install_kubernetes_schemas() -> Result<()> {

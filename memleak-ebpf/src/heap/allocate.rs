@@ -149,7 +149,7 @@ pub fn complete(hit: &mut Hit, thread: &mut Thread) {
 
 /// Times one walk in 16, so that the budget can price the target's real stacks.
 #[inline(always)]
-fn time_walk(began: u64) {
+pub fn time_walk(began: u64) {
     /// A walk that took longer was preempted.
     const LONGEST_NS: u64 = 100_000;
     if let Some(counters) = local(&COUNTERS, 0)

@@ -21,6 +21,7 @@ use memleak_common::cookie::{CookieWord, Role};
 use memleak_common::event::Change;
 use memleak_common::process::{AddressSpace, Process};
 
+pub use self::allocate::time_walk;
 use self::fast_path::FastPathSlot;
 use crate::arch::Saved;
 use crate::events::announce;
@@ -81,7 +82,7 @@ fn heap_session(context: *mut core::ffi::c_void) -> u32 {
 }
 
 #[inline(always)]
-fn cookie(context: &ProbeContext) -> CookieWord {
+pub fn cookie(context: &ProbeContext) -> CookieWord {
     // SAFETY: the helper takes the program's context.
     CookieWord(unsafe { bpf_get_attach_cookie(context.as_ptr()) })
 }
@@ -89,7 +90,7 @@ fn cookie(context: &ProbeContext) -> CookieWord {
 /// Since Linux 6.13 a large BPF frame lives on a per-CPU stack, which a second probe overwrites if
 /// the first is preempted. The verifier (`check_max_stack_depth`) exempts programs with a tail call.
 #[inline(always)]
-fn avoid_private_stack(context: &ProbeContext) {
+pub fn avoid_private_stack(context: &ProbeContext) {
     // SAFETY: the array is empty, so the call falls through.
     unsafe { NO_PROGRAMS.tail_call(context, 0) };
 }
@@ -163,11 +164,11 @@ pub fn discard_thread(host_tid: u32) {
 }
 
 #[inline(always)]
-fn count_hit(cookie: CookieWord, returned: bool) {
+pub fn count_hit(cookie: CookieWord, returned: bool) {
     let Some(counters) = local(&COUNTERS, 0) else { return };
     if returned || cookie.is(Role::Exit) {
         add(&mut counters.return_hits, 1);
-    } else if cookie.is(Role::Allocate) {
+    } else if cookie.is(Role::Allocate) || cookie.is(Role::NewObject) {
         add(&mut counters.allocate_hits, 1);
     } else {
         add(&mut counters.free_hits, 1);

@@ -63,6 +63,7 @@ impl Locator {
             unloaded: 0,
             loads: 0,
             anchor: 0,
+            interpreter: 0,
         });
     }
 

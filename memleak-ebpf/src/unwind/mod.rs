@@ -24,6 +24,7 @@ use crate::counters::count;
 use crate::events::announce;
 use crate::maps::{FRAMES, SITES, config};
 use crate::sites::{self, Admission};
+use crate::source::{EXTRA_TURNS, SourceWalker};
 use crate::task::{current_pid, now};
 
 /// How many return probes may be pending on a thread whose stack is walked.
@@ -69,6 +70,7 @@ pub struct Unwinder {
     locator: Locator,
     window: Window,
     chunk: Chunk,
+    source: SourceWalker,
 }
 
 impl Unwinder {
@@ -76,6 +78,9 @@ impl Unwinder {
     pub fn start_at(&mut self, registers: Registers, start: Start, space: Option<&AddressSpace>) {
         (self.first, self.first_step) = (registers, start as u32);
         self.locator.use_address_space(space);
+        if config!(interpreters) != 0 {
+            self.source.use_interpreter(space.map_or(0, |space| space.interpreter));
+        }
     }
 
     /// Walks the stack from where it was aimed, and returns its entry in the stack table.
@@ -118,7 +123,11 @@ impl Unwinder {
         (self.hash, self.depth, self.unmapped) = (StackHash::EMPTY, 0, 0);
         self.key = ChunkKey { stack: store_as, index: 0 };
         self.window.clear();
-        let turns = config!(max_frames) + REPLACED_RETURNS as u32;
+        let mut turns = config!(max_frames) + REPLACED_RETURNS as u32;
+        if config!(interpreters) != 0 {
+            self.source.rewind();
+            turns += EXTRA_TURNS;
+        }
         let mut context: *mut Self = self;
         // SAFETY: the callback has the signature that `bpf_loop` expects, and its context is a
         // pointer to a pointer to this walk, which outlives the loop.
@@ -128,11 +137,37 @@ impl Unwinder {
         }
     }
 
-    /// Adds the frame at `registers` and steps to its caller.
     #[inline(always)]
     fn turn(&mut self) -> u64 {
         // A return address may be the first byte of the next line, or of the next function.
         let address = self.registers.pc - u64::from(self.step != Step::Interrupted as u32);
+        if config!(interpreters) != 0 && self.source.takes_turn(address) {
+            return self.source_turn();
+        }
+        let next = self.native_turn(address);
+        let goes_on = next == STOP
+            && config!(interpreters) != 0
+            && self.depth < config!(max_frames)
+            && self.source.takes_the_rest(self.step == Step::End as u32);
+        if goes_on { CONTINUE } else { next }
+    }
+
+    #[inline(always)]
+    fn source_turn(&mut self) -> u64 {
+        let is_the_rest = self.source.is_taking_the_rest();
+        if let Some(frame) = self.source.step(self.key.stack.0 != 0) {
+            self.push(frame);
+        }
+        if self.depth >= config!(max_frames) {
+            self.step = Step::Lost as u32;
+            return STOP;
+        }
+        if is_the_rest && self.source.has_ended() { STOP } else { CONTINUE }
+    }
+
+    /// Adds the frame at `registers` and steps to its caller.
+    #[inline(always)]
+    fn native_turn(&mut self, address: u64) -> u64 {
         let Some((frame, rule)) = self.locator.locate(address) else {
             return self.leave_the_map(address);
         };

@@ -18,8 +18,11 @@ use anyhow::{Result, ensure};
 use file::{Elf, Segment};
 pub use file::{Foreign, Sections};
 use memleak_common::unwind::Row;
+pub use probes::interpreter::InterpreterCode;
 pub use probes::{Discovery, Pool, Probe, ProbeOptions};
 pub use unwind::Coverage;
+
+use crate::runtime::tracing::Tracing;
 
 /// For the tests in `tests/tests/elf`, which need Debian's libraries and cross compilers.
 #[doc(hidden)]
@@ -104,6 +107,11 @@ impl Binary {
         debug_file: impl FnOnce() -> Option<File>,
     ) -> Result<Discovery> {
         probes::discover(&self.elf, options, debug_file)
+    }
+
+    /// `None` if this file does not have that interpreter.
+    pub fn interpreter(&self, tracing: &Tracing) -> Result<Option<InterpreterCode>> {
+        probes::interpreter::discover(&self.elf, tracing)
     }
 
     fn first_segment(&self) -> Option<&Segment> {

@@ -12,6 +12,7 @@ mod holding;
 pub mod perl;
 pub mod python;
 mod reader;
+pub mod tracing;
 
 pub use memleak_report::model::UnsupportedRuntime as Unsupported;
 use std::ops::Range;
@@ -35,7 +36,7 @@ trait Runtime {
 }
 
 /// `Ok(None)` if the process has no such interpreter, or has not started it.
-type Recognised<T> = Result<Option<T>, Unsupported>;
+pub type Recognised<T> = Result<Option<T>, Unsupported>;
 
 fn recognise(memory: &dyn Memory) -> (Vec<Box<dyn Runtime + '_>>, Vec<Unsupported>) {
     let exports = Exports::read(memory);

@@ -1,6 +1,7 @@
 //! Names for frames.
 
 mod debug_files;
+mod interpreted;
 mod lookup;
 mod module;
 mod names;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use debug_files::{DebugFiles, Detail, hex};
+use memleak_common::source::SourceFrame;
 use memleak_common::stack::{Frame, ModuleId};
 use memleak_report::model::FileDiagnostic;
 use module::Module;
@@ -55,6 +57,15 @@ impl Symbols {
 
     /// Names stacks, each innermost first. The result has them in the same order.
     pub fn name(&self, stacks: &[&[Frame]]) -> Named {
+        self.name_with(stacks, &|_| None)
+    }
+
+    /// The same, where `source` has the names of an interpreter's frames.
+    pub fn name_with(
+        &self,
+        stacks: &[&[Frame]],
+        source: &dyn Fn(Frame) -> Option<SourceFrame>,
+    ) -> Named {
         let distinct: FxHashSet<_> = stacks.iter().copied().flatten().copied().collect();
         let mut offsets = BTreeMap::<_, Vec<_>>::new();
         for frame in distinct {
@@ -81,7 +92,7 @@ impl Symbols {
             modules.insert(*id, module);
         }
         let modules = modules.iter().map(|(id, module)| (*id, &**module)).collect();
-        let mut named = table::build(stacks, &modules);
+        let mut named = table::build(stacks, &modules, source);
         named.diagnostics.extend(modules.values().filter_map(|module| module.diagnostic.clone()));
         named.diagnostics.extend(missing_perf_map(&modules));
         let is_stripped = |described: &_| {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use memleak_common::source::SourceFrame;
 use memleak_common::stack::{Frame, ModuleId};
 use memleak_report::model::{self, Address, SiteHash};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,14 +39,21 @@ struct Expanded {
     keys: Vec<u64>,
 }
 
-pub fn build(stacks: &[&[Frame]], modules: &BTreeMap<ModuleId, &Module>) -> Named {
+pub fn build(
+    stacks: &[&[Frame]],
+    modules: &BTreeMap<ModuleId, &Module>,
+    source: &dyn Fn(Frame) -> Option<SourceFrame>,
+) -> Named {
     let mut named = Named::default();
     let mut expanded = FxHashMap::default();
     for stack in stacks {
         let (mut id, mut key, mut frames) = (0, 0, Vec::with_capacity(stack.len()));
         for &frame in *stack {
             let module = modules.get(&frame.module()).copied();
-            let frame = expanded.entry(frame).or_insert_with(|| named.expand(frame, module));
+            let frame = expanded.entry(frame).or_insert_with(|| match frame.module() {
+                ModuleId::SOURCE => named.add_source(frame, source(frame)),
+                _ => named.expand(frame, module),
+            });
             id = mix(id, frame.id);
             key = frame.keys.iter().copied().fold(key, mix);
             frames.extend(frame.frames.clone());
@@ -71,6 +79,13 @@ fn separate_ids(stacks: &[&[Frame]], named: &mut [NamedStack]) {
 }
 
 impl Named {
+    fn add_source(&mut self, frame: Frame, source: Option<SourceFrame>) -> Expanded {
+        let named = source.as_ref().map(super::interpreted::frame).unwrap_or_default();
+        let key = hash(named.function.as_deref().unwrap_or_default().as_bytes(), 0);
+        self.frames.push(named);
+        Expanded { frames: self.frames.len() - 1..self.frames.len(), id: frame.0, keys: vec![key] }
+    }
+
     fn expand(&mut self, frame: Frame, module: Option<&Module>) -> Expanded {
         let index = module.map(|module| {
             self.modules.iter().position(|known| *known == module.described).unwrap_or_else(|| {
@@ -92,6 +107,7 @@ impl Named {
             offset: Address(frame.offset()),
             inlined: depth + 1 < calls.len(),
             guessed: frame.guessed(),
+            interpreter: None,
         }));
 
         let (module_id, module_key) = module.map_or((0, 0), |module| (module.id, module.key));

@@ -197,6 +197,11 @@ impl Group {
         name.is_some_and(|name| [THREAD_STACKS, UNJOINED_STACKS].contains(&name))
     }
 
+    /// Whether it is an interpreter's objects of one type.
+    pub fn is_of_objects(&self) -> bool {
+        matches!(&*self.heap, "python" | "perl") && self.type_name.is_some()
+    }
+
     /// Whether nothing points to most of it.
     pub fn is_lost(&self) -> bool {
         self.holding.unreferenced_bytes > Some(self.bytes / 2)

@@ -119,6 +119,9 @@ pub struct Frame {
     pub inlined: bool,
     /// Reached by a frame pointer, not by unwind data.
     pub guessed: bool,
+    /// Who runs it, if it is source code. Then it has no module or offset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interpreter: Option<super::Runtime>,
 }
 
 /// One kind of memory. Views overlap, so they are never summed.

@@ -10,9 +10,11 @@ use memleak_common::cookie::Role;
 use memleak_common::process::{AddressSpace, AddressSpaceId, Mapping};
 use memleak_common::stack::ModuleId;
 use memleak_process::clock::monotonic_now;
+use memleak_process::memory::LiveMemory;
 use memleak_process::procfs::code::{self, Code, CodeKind};
 use memleak_process::procfs::{Access, Process};
 use memleak_process::sync::lock;
+use memleak_report::model::FileDiagnostic;
 
 use super::layouts::{Layout, Layouts};
 use super::modules::{MappedFile, Modules};
@@ -35,6 +37,8 @@ pub struct Described {
     pub idle_readings: u32,
     /// The loader's count at the last reading, and the time of that reading.
     pub last_read: Option<(u32, u64)>,
+    /// Its entry in the probes' table of interpreters, or 0 if that cannot be walked.
+    pub interpreter: Option<u32>,
     jit: Option<ModuleId>,
 }
 
@@ -49,6 +53,7 @@ impl Described {
             finds: 0,
             idle_readings: 0,
             last_read: None,
+            interpreter: None,
             jit: None,
         }
     }
@@ -83,6 +88,8 @@ pub struct AddressSpaces {
     pub probes: Arc<Mutex<Probes>>,
     /// Every allocator that has been probed.
     pub allocators: BTreeSet<&'static str>,
+    /// Whether the probes have the code that walks an interpreter's frames.
+    pub walks_interpreters: bool,
 }
 
 impl AddressSpaces {
@@ -147,6 +154,9 @@ impl AddressSpaces {
             return Ok(());
         }
 
+        if described.interpreter.is_none() {
+            described.interpreter = self.describe_interpreter(pid, space_id, &files, &mappings);
+        }
         let layout = self.layouts.publish(mappings, described.layout.as_deref())?;
         described.update(layout.clone(), loads);
         let anchor = described.anchor.map_or(0, NonZeroU32::get);
@@ -156,15 +166,42 @@ impl AddressSpaces {
             unloaded: layout.unloaded.len() as u32,
             loads,
             anchor,
+            interpreter: described.interpreter.unwrap_or(0),
         };
         self.maps.address_spaces.insert(&space_id, &space)?;
         described.files = files;
-        let probed = described.files.iter().filter(|file| !file.discovery.probes.is_empty());
+        let probed = (described.files.iter())
+            .filter(|file| !file.discovery.probes.is_empty() || !file.object_probes().is_empty());
         lock(&self.probes).set(space_id, pid, tid, probed.cloned().collect())?;
         self.maps.address_spaces.insert(&space_id, &AddressSpace { anchor: tid.get(), ..space })?;
         described.anchor = Some(tid);
         self.allocators.extend(described.files.iter().flat_map(|file| &file.discovery.allocators));
         Ok(())
+    }
+
+    /// `None` if there is no interpreter so far.
+    fn describe_interpreter(
+        &mut self,
+        pid: u32,
+        space_id: AddressSpaceId,
+        files: &[Arc<MappedFile>],
+        mappings: &[Mapping],
+    ) -> Option<u32> {
+        let (file, interpreter) =
+            files.iter().find_map(|it| Some((it, it.interpreter.as_ref()?)))?;
+        let bias = mappings.iter().find(|mapping| mapping.module == file.module)?.bias;
+        let described = match self.walks_interpreters {
+            true => interpreter.describe(&LiveMemory::open(pid).ok()?, bias).transpose()?,
+            false => Err("It was loaded after memleak attached, so attach again".into()),
+        };
+        match described {
+            Ok(it) => self.maps.interpreters.insert(&space_id.0, &it).ok().map(|()| space_id.0),
+            Err(reason) => {
+                self.modules
+                    .note(FileDiagnostic::NoSourceFrames { path: file.path.clone(), reason });
+                Some(0)
+            }
+        }
     }
 
     /// If the loader has run since the mappings were last read, the time of that reading.
@@ -182,6 +219,7 @@ impl AddressSpaces {
     pub fn retire(&mut self, space_id: AddressSpaceId) {
         lock(&self.probes).remove(space_id);
         let _ = self.maps.address_spaces.remove(&space_id);
+        let _ = self.maps.interpreters.remove(&space_id.0);
     }
 }
 

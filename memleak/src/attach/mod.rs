@@ -2,6 +2,7 @@
 //! uprobes to its allocators.
 
 mod address_spaces;
+mod interpreter;
 mod layouts;
 mod modules;
 mod probes;

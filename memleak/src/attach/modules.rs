@@ -11,14 +11,16 @@ use memleak_common::cookie::Role;
 use memleak_common::process::ListKey;
 use memleak_common::stack::ModuleId;
 use memleak_common::unwind::{PAGE_ROWS, RowPage};
-use memleak_process::elf::{Binary, Discovery, ProbeOptions};
+use memleak_process::elf::{Binary, Discovery, Probe, ProbeOptions};
 use memleak_process::procfs::Access;
 use memleak_process::procfs::code::{self, Code, CodeKind, FileIdentity};
+use memleak_process::runtime::tracing::Tracing;
 use memleak_process::symbols::{DebugFiles, ModuleKind, Symbols};
-use memleak_report::model::{FileDiagnostic, ProbeProblem};
+use memleak_report::model::{FileDiagnostic, ProbeProblem, Runtime};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromZeros;
 
+use super::interpreter::FileInterpreter;
 use super::slots::Slots;
 use crate::bpf::BpfMaps;
 
@@ -30,6 +32,14 @@ pub struct MappedFile {
     pub module: ModuleId,
     pub rows: u32,
     pub discovery: Discovery,
+    pub interpreter: Option<FileInterpreter>,
+}
+
+impl MappedFile {
+    /// The probes on an interpreter's objects.
+    pub fn object_probes(&self) -> &[Probe] {
+        self.interpreter.as_ref().map_or(&[], |interpreter| &interpreter.code.probes)
+    }
 }
 
 pub struct Modules {
@@ -153,7 +163,18 @@ impl Modules {
             path.display(),
             discovery.probes.len()
         );
-        Ok(MappedFile { path: path.into(), binary, module, rows, discovery })
+        let interpreter = self.interpreter(&binary, path);
+        Ok(MappedFile { path: path.into(), binary, module, rows, discovery, interpreter })
+    }
+
+    fn interpreter(&mut self, binary: &Binary, path: &Path) -> Option<FileInterpreter> {
+        let tracing = Tracing::of(Runtime::of_module(&path.to_string_lossy())?)?;
+        let mut code = binary.interpreter(tracing).ok()??;
+        if self.probe_options.is_none() {
+            code.probes.clear();
+        }
+        self.slots.assign(&mut code.probes);
+        Some(FileInterpreter { tracing, code })
     }
 
     fn register(
@@ -193,7 +214,7 @@ impl Modules {
     }
 
     fn new_id(&mut self) -> Result<ModuleId> {
-        let ids = (self.last_id + 1..ModuleId::UNKNOWN.0).chain(1..=self.last_id);
+        let ids = (self.last_id + 1..ModuleId::SOURCE.0).chain(1..=self.last_id);
         let id = ids
             .map(ModuleId)
             .find(|id| !self.ids.contains_key(id))
@@ -212,7 +233,7 @@ impl Modules {
         }
     }
 
-    fn note(&mut self, diagnostic: FileDiagnostic) {
+    pub fn note(&mut self, diagnostic: FileDiagnostic) {
         /// A process can map any number of broken files.
         const MAX_NOTES: usize = 20;
         if self.diagnostics.len() < MAX_NOTES {

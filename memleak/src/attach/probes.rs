@@ -22,7 +22,15 @@ pub struct Probes {
     /// How many children that are not traced have been forked.
     pub untraced_forks: u64,
     processes: BTreeMap<AddressSpaceId, Attached>,
+    selection: Selection,
+}
+
+/// Which of a file's probes are to be in place.
+#[derive(Default)]
+struct Selection {
     closed: BTreeSet<u8>,
+    /// The interpreter's functions to probe, by symbol.
+    objects: BTreeSet<&'static str>,
 }
 
 struct Attached {
@@ -38,6 +46,7 @@ struct Attached {
 struct Group {
     file: Arc<MappedFile>,
     slots: BTreeSet<u8>,
+    is_of_objects: bool,
     links: Links,
 }
 
@@ -48,7 +57,7 @@ impl Probes {
             attacher: UprobeAttacher::new(maps),
             untraced_forks: 0,
             processes: BTreeMap::new(),
-            closed: BTreeSet::new(),
+            selection: Selection::default(),
         }
     }
 
@@ -62,6 +71,9 @@ impl Probes {
     ) -> Result<()> {
         let anchor =
             Anchor { tid, kind: if tid.get() == pid { self.kind } else { LinkKind::Perf } };
+        if files.iter().any(|file| !file.object_probes().is_empty()) {
+            self.attacher.prepare_objects(anchor.kind)?;
+        }
         let process = self.processes.entry(space_id).or_insert(Attached {
             pid,
             anchor,
@@ -73,7 +85,7 @@ impl Probes {
         let mapped = |group: &Group| files.iter().any(|file| Arc::ptr_eq(file, &group.file));
         let obsolete = process.take_links(|group| moved || !mapped(group));
         process.files = files;
-        let result = process.link_missing(&mut self.attacher, &self.closed);
+        let result = process.link_missing(&mut self.attacher, &self.selection);
         close_later(obsolete);
         result
     }
@@ -87,7 +99,7 @@ impl Probes {
     /// Whether a child that is forked now goes on trapping. A perf event's probe leaves at its first hit.
     pub fn are_inherited(&self) -> bool {
         self.kind != LinkKind::Perf
-            && !slots::FREEING.clone().all(|slot| self.closed.contains(&slot))
+            && !slots::FREEING.clone().all(|slot| self.selection.closed.contains(&slot))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
@@ -98,11 +110,23 @@ impl Probes {
     /// [`Self::take_failure`] for a process that cannot be probed again.
     #[must_use = "the probes stay until these links are closed"]
     pub fn set_closed(&mut self, slots: impl IntoIterator<Item = u8>) -> Links {
-        self.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
+        self.selection.closed = slots.into_iter().filter(|&slot| slot != slots::LOADER).collect();
+        self.relink(|group, selection| !group.slots.is_disjoint(&selection.closed))
+    }
+
+    /// Probes exactly these of the functions that make and free an interpreter's objects.
+    pub fn set_objects(&mut self, functions: BTreeSet<&'static str>) {
+        if functions != self.selection.objects {
+            self.selection.objects = functions;
+            close_later(self.relink(|group, _| group.is_of_objects));
+        }
+    }
+
+    fn relink(&mut self, is_obsolete: impl Fn(&Group, &Selection) -> bool) -> Links {
         let mut obsolete = Links::new();
         for process in self.processes.values_mut() {
-            obsolete.extend(process.take_links(|group| !group.slots.is_disjoint(&self.closed)));
-            if let Err(error) = process.link_missing(&mut self.attacher, &self.closed) {
+            obsolete.extend(process.take_links(|group| is_obsolete(group, &self.selection)));
+            if let Err(error) = process.link_missing(&mut self.attacher, &self.selection) {
                 log::debug!("{error:#}");
                 process.failure = Some(error.context("its probes were not put back"));
             }
@@ -132,15 +156,12 @@ impl Probes {
             for file in &process.files {
                 if !done.iter().any(|other| Arc::ptr_eq(file, other)) {
                     done.push(file);
-                    let open = process
-                        .wanted(file)
-                        .filter(|probe| !self.closed.contains(&probe.cookie.slot));
                     let anchor = Anchor { tid, ..process.anchor };
-                    links.extend(self.attacher.link(
-                        file.binary.file(),
-                        anchor,
-                        &open.collect::<Vec<_>>(),
-                    )?);
+                    for is_of_objects in [false, true] {
+                        let mut open = process.wanted(file, is_of_objects, &self.selection);
+                        open.retain(|probe| !self.selection.closed.contains(&probe.cookie.slot));
+                        links.extend(self.attacher.link(file.binary.file(), anchor, &open)?);
+                    }
                 }
             }
         }
@@ -161,35 +182,48 @@ impl Attached {
         self.groups.extract_if(.., |group| obsolete(group)).flat_map(|group| group.links).collect()
     }
 
-    /// A throw matters only where some call ends at an exit point, which the throw would skip.
-    fn wanted<'a>(&self, file: &'a MappedFile) -> impl Iterator<Item = &'a Probe> + use<'a> {
+    fn wanted<'a>(
+        &self,
+        file: &'a MappedFile,
+        is_of_objects: bool,
+        selection: &Selection,
+    ) -> Vec<&'a Probe> {
+        if is_of_objects {
+            let mut offsets = BTreeSet::new();
+            let chosen =
+                file.object_probes().iter().filter(|it| selection.objects.contains(&*it.function));
+            return chosen.filter(|probe| offsets.insert(probe.offset)).collect();
+        }
+        // A throw matters only where some call ends at an exit point, which the throw would skip.
         let mut all = self.files.iter().flat_map(|file| &file.discovery.probes);
         let has_exits = all.any(|probe| probe.cookie.role == Role::Exit);
-        file.discovery
-            .probes
-            .iter()
-            .filter(move |probe| has_exits || probe.cookie.role != Role::Throw)
+        let probes = file.discovery.probes.iter();
+        probes.filter(|probe| has_exits || probe.cookie.role != Role::Throw).collect()
     }
 
     /// Frees are linked before allocations, and apart from them, since they are closed later.
-    fn link_missing(&mut self, attacher: &mut UprobeAttacher, closed: &BTreeSet<u8>) -> Result<()> {
+    fn link_missing(&mut self, attacher: &mut UprobeAttacher, selection: &Selection) -> Result<()> {
         let stage =
             |slot: u8| u8::from(slot != slots::LOADER) + u8::from(slot > *slots::FREEING.end());
-        for (now, file) in (0..3).flat_map(|now| self.files.iter().map(move |file| (now, file))) {
-            let linked = |slot| {
-                self.groups
-                    .iter()
-                    .any(|group| Arc::ptr_eq(&group.file, file) && group.slots.contains(&slot))
+        let rounds = (0..3).flat_map(|now| [(now, false), (now, true)]);
+        for ((now, is_of_objects), file) in
+            rounds.flat_map(|it| self.files.iter().map(move |file| (it, file)))
+        {
+            let is_alike = |group: &&Group| {
+                Arc::ptr_eq(&group.file, file) && group.is_of_objects == is_of_objects
             };
-            let missing = |slot| stage(slot) == now && !closed.contains(&slot) && !linked(slot);
-            let probes: Vec<_> =
-                self.wanted(file).filter(|probe| missing(probe.cookie.slot)).collect();
+            let linked =
+                |slot| self.groups.iter().filter(is_alike).any(|group| group.slots.contains(&slot));
+            let missing =
+                |slot| stage(slot) == now && !selection.closed.contains(&slot) && !linked(slot);
+            let mut probes = self.wanted(file, is_of_objects, selection);
+            probes.retain(|probe| missing(probe.cookie.slot));
             if !probes.is_empty() {
                 let links = attacher.link(file.binary.file(), self.anchor, &probes);
                 let links =
                     links.with_context(|| format!("cannot probe {}", file.path.display()))?;
                 let slots = probes.iter().map(|probe| probe.cookie.slot).collect();
-                self.groups.push(Group { file: file.clone(), slots, links });
+                self.groups.push(Group { file: file.clone(), slots, is_of_objects, links });
             }
         }
         Ok(())

@@ -29,7 +29,7 @@ impl Slots {
                     cookie.slot = LOADER;
                     continue;
                 }
-                Role::Free => (FREEING, &mut self.freeing),
+                Role::Free | Role::FreeObject => (FREEING, &mut self.freeing),
                 _ => (OTHER, &mut self.other),
             };
             cookie.slot = *known.entry((&*function, *range.start())).or_insert_with(|| {

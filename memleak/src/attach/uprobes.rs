@@ -26,7 +26,7 @@ pub struct Anchor {
 
 pub struct UprobeAttacher {
     maps: Arc<BpfMaps>,
-    programs: HashMap<LinkKind, OwnedFd>,
+    programs: HashMap<(&'static str, LinkKind), OwnedFd>,
 }
 
 impl UprobeAttacher {
@@ -34,7 +34,7 @@ impl UprobeAttacher {
         Self { maps, programs: HashMap::new() }
     }
 
-    /// All of `probes`, or none.
+    /// All of `probes`, or none. If one is on an interpreter's objects, all must be.
     pub fn link(&mut self, file: &File, anchor: Anchor, probes: &[&Probe]) -> Result<Links> {
         let mut links = Links::new();
         if let Err(error) = self.link_into(&mut links, file, anchor, probes) {
@@ -56,7 +56,12 @@ impl UprobeAttacher {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         for Batch { kind, on_return, points } in batches(anchor.kind, probes) {
             let at = Placement { path: &path, pid: anchor.tid, on_return };
-            let program = self.program(kind)?;
+            let name = match kind {
+                _ if probes.iter().any(|probe| probe.cookie.role.is_of_objects()) => "objects",
+                LinkKind::Session => "heap_session",
+                _ => "heap",
+            };
+            let program = self.program(name, kind)?;
             if kind == LinkKind::Perf {
                 for point in points {
                     links.push(sys::link_one(program, at, point).map_err(explain)?);
@@ -68,10 +73,19 @@ impl UprobeAttacher {
         Ok(())
     }
 
-    fn program(&mut self, kind: LinkKind) -> Result<BorrowedFd<'_>> {
-        let program: &OwnedFd = match self.programs.entry(kind) {
+    /// Loads the program for an interpreter's objects. In the middle of a trace, that would hold up
+    /// the end of a burst.
+    pub fn prepare_objects(&mut self, kind: LinkKind) -> Result<()> {
+        self.program("objects", if kind == LinkKind::Session { LinkKind::Multi } else { kind })?;
+        Ok(())
+    }
+
+    fn program(&mut self, name: &'static str, kind: LinkKind) -> Result<BorrowedFd<'_>> {
+        let program: &OwnedFd = match self.programs.entry((name, kind)) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(load(&self.maps, kind)?),
+            Entry::Vacant(slot) => {
+                slot.insert(Relocated::new(&self.maps)?.load(name, Purpose::Uprobe(kind))?)
+            }
         };
         Ok(program.as_fd())
     }
@@ -119,11 +133,6 @@ fn explain(error: io::Error) -> anyhow::Error {
         ),
         _ => error.into(),
     }
-}
-
-fn load(maps: &BpfMaps, kind: LinkKind) -> Result<OwnedFd> {
-    let name = if kind == LinkKind::Session { "heap_session" } else { "heap" };
-    Relocated::new(maps)?.load(name, Purpose::Uprobe(kind))
 }
 
 #[cfg(test)]

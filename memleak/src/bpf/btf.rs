@@ -5,6 +5,8 @@
 use anyhow::{Context, Result, bail};
 use memleak_common::config::KernelOffsets;
 
+use crate::machine::THREAD_POINTER;
+
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -48,6 +50,8 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_signal: field("task_struct", "signal")?,
         task_exit_code: field("task_struct", "exit_code")?,
         task_pagefault_disabled: field("task_struct", "pagefault_disabled")?,
+        task_thread_pointer: field("task_struct", "thread")?
+            + field("thread_struct", THREAD_POINTER)?,
         signal_live: field("signal_struct", "live")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,

@@ -12,8 +12,10 @@ use memleak_common::class::SizeClass;
 use memleak_common::config::Config;
 use memleak_common::control::Weight;
 use memleak_common::counters::{ClassCounters, Counters};
+use memleak_common::object::Object;
 use memleak_common::process::{AddressSpace, AddressSpaceId, ListKey, Mapping, Process};
-use memleak_common::stack::{CHUNK_FRAMES, Chunk, ChunkKey, Site, StackId, View};
+use memleak_common::source::{CACHE_ENTRIES, Interpreter, SourceFrame};
+use memleak_common::stack::{CHUNK_FRAMES, Chunk, ChunkKey, Frame, Site, StackId, View};
 use memleak_common::unwind::RowPage;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -39,6 +41,10 @@ pub struct BpfMaps {
     /// The heap's blocks, or the kernel's.
     pub blocks: Table<BlockKey, Block>,
     pub pages: Table<PageKey, Page>,
+    pub interpreters: Table<u32, Interpreter>,
+    pub source_frames: Table<Frame, SourceFrame>,
+    pub objects: Table<BlockKey, Object>,
+    pub other_types: Table<BlockKey, u8>,
     pub classes: Sums<ClassCounters>,
     counters: Sums<Counters>,
     release: OwnedFd,
@@ -80,6 +86,10 @@ impl BpfMaps {
             site_counters: Table::new(map("SITE_COUNTERS")?)?,
             blocks: Table::new(map(blocks_map(settings))?)?,
             pages: Table::new(map("PAGES")?)?,
+            interpreters: Table::new(map("INTERPRETERS")?)?,
+            source_frames: Table::new(map("SOURCE_FRAMES")?)?,
+            objects: Table::new(map("OBJECTS")?)?,
+            other_types: Table::new(map("OTHER_TYPES")?)?,
             classes: Sums::new(map("CLASSES")?)?,
             counters: Sums::new(map("COUNTERS")?)?,
             release,
@@ -138,7 +148,8 @@ fn config(settings: &Settings) -> Result<Config> {
         regions: settings.wants_regions().into(),
         verbose: settings.verbose.into(),
         empty_probes: settings.empty_probes.into(),
-        _pad: [0; 7],
+        interpreters: settings.interpreters.into(),
+        _pad: [0; 2],
         offsets: btf::kernel_offsets().map_err(|error| NoProbes(format!("{error:#}")))?,
     })
 }
@@ -161,6 +172,14 @@ fn map_sizes(settings: &Settings) -> Vec<(&'static str, u32)> {
     // A heap trace may fall back to the region views.
     if !settings.wants(View::Kernel) {
         sizes.extend([("PAGES", 1 << 19), ("MAPPING_CALLS", 2 << 20)]);
+    }
+    if settings.interpreters {
+        sizes.extend([("INTERPRETERS", 16_384), ("SOURCE_FRAMES", limits.stacks.max(1 << 16))]);
+        sizes.extend([
+            ("SOURCE_CACHE", CACHE_ENTRIES),
+            ("OBJECTS", 1 << 15),
+            ("OTHER_TYPES", 1 << 15),
+        ]);
     }
     if settings.stream_calls {
         sizes.push(("CALLS", 8 << 20));

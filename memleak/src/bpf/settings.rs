@@ -28,6 +28,8 @@ pub struct Settings {
     pub stream_calls: bool,
     /// In the kernel, trace the per-CPU allocator in place of the others.
     pub percpu: bool,
+    /// A target may run an interpreter. If not, the probes are loaded without the code for one.
+    pub interpreters: bool,
     pub empty_probes: bool,
     pub verbose: bool,
 }

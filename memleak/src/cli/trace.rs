@@ -163,6 +163,7 @@ impl TargetArgs {
     pub fn plan(&self, subject: Subject) -> Plan {
         super::diagnostics::enable(self.verbose);
         let settings = Settings {
+            interpreters: false,
             views: vec![View::Heap],
             follow: self.select.follow
                 || matches!(&subject, Subject::Running(selector) if selector.implies_follow()),

@@ -9,6 +9,8 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/aarch64.o");
 pub const HAS_RETURN_PROBE_BUGS: bool = false;
 /// How the names of the kernel's functions for system calls begin.
 pub const SYSCALL_PREFIX: &str = "__arm64_sys_";
+/// The member of the kernel's `thread_struct` that starts with the user's thread pointer.
+pub const THREAD_POINTER: &str = "uw";
 /// Whether there are tracepoints for page faults.
 pub const HAS_FAULT_TRACEPOINTS: bool = false;
 

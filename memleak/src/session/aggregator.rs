@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::Plan;
 use super::hunter::Hunter;
 use super::mapping_bursts::{Facts, MappingBursts, Step};
+use super::objects::ObjectHunter;
 use super::trace::Running;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
 use crate::census::CensusWorker;
@@ -38,6 +39,7 @@ pub struct Aggregator {
     pub thinner: Thinner,
     pub hunter: Hunter,
     pub mapping_bursts: MappingBursts,
+    pub objects: ObjectHunter,
     /// How the heap or the kernel has been traced, and the share of its allocations recorded.
     pub method: Method,
     pub coverage: f64,
@@ -60,6 +62,7 @@ impl Aggregator {
             thinner: Thinner::new(plan.settings.limits.blocks, plan.budget.sampling),
             hunter: Hunter::default(),
             mapping_bursts: MappingBursts::default(),
+            objects: ObjectHunter::default(),
             method: Method::EveryCall,
             coverage: 1.0,
             allocations: 0.0,
@@ -95,6 +98,7 @@ impl Aggregator {
             }
             self.hunter.tick(running, census.as_ref(), reading.seconds, status.coverage)?;
         }
+        self.objects.tick(running, census.as_ref(), reading.seconds, status.coverage)?;
         tracer.refresh_regions(thorough);
         let views = tracer.views();
         let burst = self.mapping_bursts.window(reading.seconds);

@@ -31,7 +31,9 @@ impl Trace {
         let processes = tracer.processes();
         let reading = aggregator.tick(&running, true)?;
         let count = |(&kind, levels)| self.count(kind, levels, &aggregator, &reading);
-        let counted: Vec<_> = aggregator.views.iter().map(count).collect();
+        let mut counted: Vec<_> = aggregator.views.iter().map(count).collect();
+        let heap = counted.iter_mut().find(|view| view.kind == ViewKind::Heap);
+        heap.into_iter().for_each(|heap| aggregator.objects.add_sites(heap));
         let usage = aggregator.usage.or_else(|| tracer.first_usage());
         let (footprint, notes) =
             (aggregator.footprint.judge(), self.notes(&aggregator, &reading, &counted));
@@ -64,6 +66,8 @@ impl Trace {
         }
         running.census.iter().for_each(|census| census.describe(&mut figures));
         lock(&running.aggregator).hunter.name_sites(&mut figures, reading.seconds, &self.site_ids);
+        let site_id = |stack| self.site_ids.get(&stack).copied();
+        lock(&running.aggregator).objects.hunt.apply(&mut figures, reading.seconds, site_id);
         for kind in ViewKind::ALL {
             figures.view_mut(kind).iter_mut().for_each(rank);
         }
@@ -91,7 +95,9 @@ impl Trace {
                 stacks.get(id).map_or((&[][..], true), |stack| (&*stack.frames, stack.truncated))
             })
             .unzip();
-        let mut named = self.running.tracer.symbols.name(&frames);
+        let tracer = &self.running.tracer;
+        let source = |frame| tracer.maps.source_frames.get(&frame).ok()?;
+        let mut named = tracer.symbols.name_with(&frames, &source);
         for (stack, &truncated) in named.stacks.iter_mut().zip(&truncated) {
             stack.id.0 ^= u64::from(truncated);
         }

@@ -7,6 +7,7 @@ mod hunter;
 mod inspect;
 mod mapping_bursts;
 mod notes;
+mod objects;
 mod observer;
 mod plan;
 mod polling;

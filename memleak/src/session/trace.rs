@@ -8,7 +8,8 @@ use anyhow::Result;
 use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::event::Call;
 use memleak_common::stack::StackId;
-use memleak_process::procfs::Process;
+use memleak_process::procfs::{Process, runtime};
+use memleak_process::runtime::tracing::Tracing;
 use memleak_report::analysis::SiteKey;
 use memleak_report::model::{SiteHash, Target};
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::aggregator::Aggregator;
 use super::observer::{Observation, Observer};
 use super::workers::Workers;
-use super::{Plan, Tracer};
+use super::{Plan, Subject, Tracer};
 use crate::census::CensusWorker;
 use crate::overhead::OverheadController;
 
@@ -41,7 +42,12 @@ pub(super) struct Running {
 }
 
 impl Trace {
-    pub(super) fn start(plan: Plan, processes: Vec<Process>) -> Result<Self> {
+    pub(super) fn start(mut plan: Plan, processes: Vec<Process>) -> Result<Self> {
+        // A command, or a child that is followed, may turn out to be one.
+        let is_interpreter = |it: &Process| runtime::detect(it.pid).and_then(Tracing::of).is_some();
+        plan.settings.interpreters = matches!(plan.subject, Subject::Command { .. })
+            || plan.settings.follow
+            || processes.iter().any(is_interpreter);
         let tracer = Arc::new(Tracer::start(&plan.settings, processes)?);
         let aggregator = Aggregator::new(&plan);
         let controller =

@@ -52,10 +52,11 @@ impl Guest {
         const BOTH: &[&str] = &["processes", "regions", "syscall_hooks", "kernel"];
         const OLDEST: &[&str] = &["accounting", "stacks"];
         const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
-        const REST: &[&str] = &["stacks_names", "processes_isolated", "out_of_memory"];
+        const REST: &[&str] =
+            &["stacks_names", "processes_isolated", "out_of_memory", "source_frames"];
         match self {
             Self::Oldest | Self::Preemptible if all => [OLDEST, PREEMPTIBLE, BOTH, REST].concat(),
-            Self::Oldest => [OLDEST, BOTH, &["out_of_memory"]].concat(),
+            Self::Oldest => [OLDEST, BOTH, &["out_of_memory", "source_frames"]].concat(),
             Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
             Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names", "regions"]].concat(),
             Self::WithoutProbes => vec!["without_probes"],

@@ -15,6 +15,7 @@ use crate::toolchain::Arch;
 /// What the tests and their targets load, where the architecture has it.
 const LIBRARIES: &[&str] = &[
     "libc.so.6",
+    "libcrypt.so.1",
     "libgcc_s.so.1",
     "libjemalloc.so.2",
     "libm.so.6",

@@ -16,6 +16,7 @@ use memleak_tests::Program;
 use self::guest::Guest;
 use self::image::Image;
 use crate::shell::{self, Run};
+use crate::toolchain::Arch;
 use crate::{cross, debian};
 
 /// Runs the tests in QEMU guests: on the oldest supported kernel, a preemptible one, and arm64.
@@ -90,6 +91,10 @@ fn full_image(guest: Guest, memleak: &Path, args: &Args) -> Result<Image> {
     image.add("/bin/memleak", memleak)?;
     image.add("/bin/busybox", &packages::busybox(guest.arch())?)?;
     image.add_libraries(guest.arch())?;
+    if guest.arch() == Arch::host() {
+        let modules = format!("/usr/lib/{}-linux-gnu/perl-base", guest.arch().name());
+        ["/usr/bin/perl", &modules].iter().try_for_each(|path| image.add(path, Path::new(path)))?;
+    }
     image.write("/init", include_str!("init.sh"))?;
     let job = match &args.run {
         Some(command) => {

@@ -8,6 +8,7 @@ mod exits;
 mod functions;
 mod graph;
 mod inlining;
+pub mod interpreter;
 mod pool;
 #[cfg(test)]
 mod tests;

@@ -26,13 +26,7 @@ pub struct Interpreter {
 
 impl Interpreter {
     pub fn recognise(memory: &dyn Memory, exports: &Exports) -> Recognised<Self> {
-        let Some(major) = exports.address("PL_revision") else { return Ok(None) };
-        let Some(minor) = exports.address("PL_version") else { return Ok(None) };
-        let (major, minor) = (memory.word(major) as u8, memory.word(minor) as u8);
-        let (runtime, version) = ("Perl", format!("{major}.{minor}"));
-        let Some(layout) = Layout::of(minor).filter(|_| major == 5) else {
-            return Err(Unsupported::Version { runtime, version, supported: Layout::SUPPORTED });
-        };
+        let Some(layout) = layout(memory, exports)? else { return Ok(None) };
         let state = exports.address("PL_curinterp").map_or(0, |at| memory.word(at));
         if state == 0 {
             return Ok(None);
@@ -44,6 +38,7 @@ impl Interpreter {
         }
         fields.retain(|&field| memory.region_at(field).is_some());
         let values = Values { reader: Reader::new(memory), layout };
+        let (runtime, version) = ("Perl", format!("5.{}", layout.minor));
         Self::find(values, &fields).map(Some).ok_or(Unsupported::Layout { runtime, version })
     }
 
@@ -65,6 +60,15 @@ impl Interpreter {
             layout: values.layout,
         })
     }
+}
+
+pub(super) fn layout(memory: &dyn Memory, exports: &Exports) -> Recognised<Layout> {
+    let Some(major) = exports.address("PL_revision") else { return Ok(None) };
+    let Some(minor) = exports.address("PL_version") else { return Ok(None) };
+    let (major, minor) = (memory.word(major) as u8, memory.word(minor) as u8);
+    let (runtime, version) = ("Perl", format!("{major}.{minor}"));
+    let layout = Layout::of(minor).filter(|_| major == 5);
+    layout.map(Some).ok_or(Unsupported::Version { runtime, version, supported: Layout::SUPPORTED })
 }
 
 /// A list of arenas has the next list, then its room and its length in one word, then the arenas.

@@ -6,6 +6,7 @@ mod interpreter;
 pub mod layout;
 mod references;
 mod roots;
+mod tracing;
 mod values;
 
 use arenas::Arenas;
@@ -13,6 +14,7 @@ use buffers::Starts;
 pub use interpreter::Interpreter;
 use layout::*;
 use rustc_hash::FxHashMap;
+pub(super) use tracing::TRACING;
 use values::{Head, Values};
 use zerocopy::IntoBytes;
 
@@ -26,6 +28,7 @@ use crate::memory::{Memory, WORD};
 const NAME: &str = "perl";
 /// That of a few large bodies.
 const MIN_ARENA: u64 = 512;
+const MAX_RETRIES: usize = 3;
 const MAX_REMEMBERED_STASHES: usize = 100_000;
 
 struct Perl<'a> {
@@ -55,8 +58,15 @@ pub(super) fn open<'a>(
     memory: &'a dyn Memory,
     exports: &Exports,
 ) -> Recognised<Box<dyn Runtime + 'a>> {
-    let Some(interpreter) = Interpreter::recognise(memory, exports)? else { return Ok(None) };
-    let arenas = Arenas::read(memory, &interpreter);
+    let find = |memory: &dyn Memory| {
+        let interpreter = Interpreter::recognise(memory, exports)?;
+        Ok(interpreter.map(|interpreter| (interpreter, Arenas::read(memory, &interpreter))))
+    };
+    // The list of arenas starts with the newest, which a growing heap has beyond its known end.
+    let again = |found: Recognised<_>, _| found.or_else(|why| find(&*memory.reopen().ok_or(why)?));
+    let Some((interpreter, arenas)) = (0..MAX_RETRIES).fold(find(memory), again)? else {
+        return Ok(None);
+    };
     let mut groups = Groups::default();
     let names = TYPES.iter().map(|&(name, _)| name).chain(["REF"]);
     Ok(Some(Box::new(Perl {

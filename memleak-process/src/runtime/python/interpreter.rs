@@ -93,7 +93,7 @@ pub(super) fn wrong_layout(layout: &Layout) -> Unsupported {
     Unsupported::Layout { runtime: "Python", version: format!("3.{}", layout.minor) }
 }
 
-fn layout(memory: &dyn Memory, exports: &Exports) -> Result<Layout, Unsupported> {
+pub(super) fn layout(memory: &dyn Memory, exports: &Exports) -> Result<Layout, Unsupported> {
     let has = |symbol| exports.address(symbol).is_some();
     let unknown =
         |version| Unsupported::Version { runtime: "Python", version, supported: Layout::SUPPORTED };

@@ -6,6 +6,7 @@ pub mod layout;
 mod pools;
 mod references;
 mod roots;
+mod tracing;
 mod values;
 
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use classes::{Classes, Content};
 pub use interpreter::{BuiltinTypes, Interpreter};
 use pools::{MAX_BLOCK, Pools};
+pub(super) use tracing::TRACING;
 use values::Values;
 
 use super::graph::{self, Index};

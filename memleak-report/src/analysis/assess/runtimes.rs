@@ -1,4 +1,4 @@
-//! One leak in a runtime shows in several kinds of native memory, which make one finding.
+//! One leak in a runtime shows in several kinds of memory, which make one finding.
 
 use crate::analysis::handover;
 use crate::model::{Finding, FindingCause, Runtime, Site, Snapshot};
@@ -37,6 +37,16 @@ fn is_part(snapshot: &Snapshot, part: &Finding, whole: &Finding) -> bool {
             && site(part).is_some_and(|site| is_in_runtime(snapshot, site));
     }
     holder(part).is_some_and(|known| Some(known) == holder(whole))
+        || variable(snapshot, part).is_some_and(|known| Some(known) == variable(snapshot, whole))
+}
+
+/// What holds an interpreter's objects. A dictionary's keys and its values are one leak, but not
+/// all that no variable leads to.
+fn variable<'a>(snapshot: &'a Snapshot, finding: &Finding) -> Option<&'a str> {
+    let lead = snapshot.census.as_ref()?.group(*finding.groups.first()?)?;
+    let holder = lead.holding.held_by.as_ref()?.first()?;
+    let is_vague = ["a reference that", "the interpreter"].iter().any(|it| holder.starts_with(it));
+    (lead.is_of_objects() && !is_vague).then_some(holder)
 }
 
 fn is_in_runtime(snapshot: &Snapshot, site: &Site) -> bool {

@@ -2,7 +2,7 @@
 
 use super::{climb, is_growing};
 use crate::analysis::footprint::MIN_GAIN;
-use crate::analysis::reconcile::takes_fresh_memory;
+use crate::analysis::reconcile::{adds_an_arena, takes_fresh_memory};
 use crate::analysis::{rank, verdict};
 use crate::model::{Frame, Kind, Pattern, Runtime, Site, Snapshot, Verdict, ViewKind};
 
@@ -42,6 +42,9 @@ fn doubt(
         }
         Verdict::Growing if is_warm_up(snapshot, site) => {
             Some((Pattern::Drifting, "a little higher, as is usual while a JIT compiler warms up"))
+        }
+        Verdict::Growing if kind == ViewKind::Heap && adds_an_arena(snapshot, site) => {
+            Some((Pattern::Arena, verdict::ARENA))
         }
         Verdict::Growing if takes_fresh_memory(snapshot, kind, site) => {
             (!grows_in_heap(snapshot, site)).then_some((Pattern::Arena, verdict::ARENA))

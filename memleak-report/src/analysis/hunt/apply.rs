@@ -21,7 +21,9 @@ impl Hunt {
             return;
         };
         let mut answers = FxHashMap::default();
-        for groups in super::targets(census, seconds) {
+        let is_aimed_at =
+            |groups: &Vec<_>| super::classes(groups[0]).any(|it| self.classes.contains_key(&it));
+        for groups in super::targets(census, seconds).into_iter().filter(is_aimed_at) {
             let (attribution, grows) =
                 (self.attribute(&groups), groups[0].judgement.verdict == Verdict::Growing);
             answers.extend(groups.iter().map(|group| (group.key, (attribution.clone(), grows))));

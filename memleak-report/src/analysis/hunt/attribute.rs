@@ -108,9 +108,12 @@ impl Hunt {
         let gain = |it: &&Group| it.judgement.bytes_per_second.unwrap_or(0.0) / it.mean_size();
         let blocks_per_second: f64 = groups.iter().map(gain).sum();
         let expected = blocks_per_second * coverage.traced_seconds;
-        let sure = match groups[0].is_lost() {
+        // An interpreter makes objects so fast that a burst slows it down severalfold.
+        let least = expected / if groups[0].is_of_objects() { 25.0 } else { 5.0 };
+        // The search for holders is not asked about an interpreter's single objects.
+        let sure = match groups[0].is_lost() && !groups[0].is_of_objects() {
             true => explain_lost(&sites, expected),
-            false if expected >= MIN_EXPECTED => explain(&sites, expected),
+            false if expected >= MIN_EXPECTED => explain(&sites, expected, least),
             false => Vec::new(),
         };
         // A lost group is not made of blocks that are held or freed.
@@ -128,8 +131,9 @@ impl Hunt {
     }
 }
 
-/// The sites that explain `expected` recorded blocks that stay, with the survivors of each.
-fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> {
+/// The sites that explain `expected` recorded blocks that stay, or at `least` so many, with the
+/// survivors of each.
+fn explain(sites: &[(StackId, Evidence)], expected: f64, least: f64) -> Vec<(StackId, f64)> {
     // A site that keeps far more than the group gains is a cache, and frees older blocks.
     let fits = |site: &Evidence| site.keeps_all() && site.survivors() <= 2.0 * expected + 3.0;
     let (mut sure, mut explained) = (Vec::new(), 0.0);
@@ -141,7 +145,7 @@ fn explain(sites: &[(StackId, Evidence)], expected: f64) -> Vec<(StackId, f64)> 
             explained += site.survivors();
         }
     }
-    if explained >= expected / 5.0 {
+    if explained >= least {
         return sure;
     }
     // No site only leaks, so one leaks some of its blocks, and it has to keep enough of them.

@@ -84,7 +84,8 @@ impl Watch {
     }
 }
 
-/// The size classes in which the probes count a group's blocks. None, if they do not come from `malloc`.
+/// The size classes in which the probes count a group's blocks. An interpreter's objects have one
+/// for their type. None, if no probe sees them.
 pub fn classes(group: &Group) -> impl Iterator<Item = SizeClass> + use<> {
     let classes = |[smallest, largest]: [u64; 2]| {
         let [chunk, slab] =
@@ -100,7 +101,8 @@ pub fn classes(group: &Group) -> impl Iterator<Item = SizeClass> + use<> {
         }
     };
     let range = group.size.map(|size| [size; 2]).or(group.size_range).and_then(classes);
-    range.into_iter().flatten().map(SizeClass)
+    let objects = group.is_of_objects().then(|| SizeClass::of_objects(group.key.0));
+    range.into_iter().flatten().map(SizeClass).chain(objects)
 }
 
 /// The groups whose sites are sought, `seconds` after the attach, each followed by the one that has
@@ -157,7 +159,7 @@ impl Hunt {
     ) {
         let last = std::mem::replace(&mut self.seconds, seconds);
         let earlier = std::mem::replace(&mut self.coverage, coverage);
-        for class in (0..SizeClass::COUNT as u16).map(SizeClass).filter(|&it| aim.contains(it)) {
+        for class in aim.iter() {
             let class = self.classes.entry(class).or_default();
             class.traced_seconds += coverage.traced_seconds - earlier.traced_seconds;
             class.untraced_seconds += coverage.untraced_seconds - earlier.untraced_seconds;

@@ -6,7 +6,7 @@ mod sentence;
 mod tests;
 
 use self::requester::Requester;
-pub use self::requester::takes_fresh_memory;
+pub use self::requester::{adds_an_arena, takes_fresh_memory};
 use crate::model::{Backing, Cause, Growth, Memory, Site, Snapshot, Usage, Verdict, View};
 
 /// What a block takes beyond its requested size: a header and rounding, or the next size class.

@@ -67,6 +67,11 @@ pub fn takes_fresh_memory(snapshot: &Snapshot, kind: ViewKind, site: &Site) -> b
     }
 }
 
+/// Whether a site of the heap view is where Perl takes another arena, for any site's values.
+pub fn adds_an_arena(snapshot: &Snapshot, site: &Site) -> bool {
+    frames(snapshot, site).take(3).any(|(frame, _)| name(frame).starts_with("Perl_more_"))
+}
+
 /// The C library gives a large block a mapping of its own. Its arenas begin as reservations.
 fn maps_one_block(snapshot: &Snapshot, site: &Site) -> bool {
     let mut sites = snapshot.mmap.iter().flat_map(|view| &view.sites);

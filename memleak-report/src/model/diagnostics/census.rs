@@ -118,26 +118,42 @@ impl fmt::Display for CensusDiagnostic {
 /// Why an interpreter's objects have no names. Its memory is then counted like a native program's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnsupportedRuntime {
-    Version { runtime: &'static str, version: String, supported: &'static str },
+    Version {
+        runtime: &'static str,
+        version: String,
+        supported: &'static str,
+    },
     FreeThreaded,
-    Layout { runtime: &'static str, version: String },
+    /// Only its source frames cannot be read.
+    WithoutThreads,
+    Layout {
+        runtime: &'static str,
+        version: String,
+    },
+}
+
+impl UnsupportedRuntime {
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Version { runtime, version, supported } => {
+                format!("This is {runtime} {version}, and memleak reads {runtime} {supported}")
+            }
+            Self::FreeThreaded => {
+                "This is a free-threaded Python, and memleak reads builds with the GIL".into()
+            }
+            Self::WithoutThreads => {
+                "This Perl is built without threads, and memleak walks only builds with them".into()
+            }
+            Self::Layout { runtime, version } => format!(
+                "The memory of this {runtime} {version} is not laid out as expected: it is a debug \
+                 build, has a debug allocator, or is starting or exiting"
+            ),
+        }
+    }
 }
 
 impl fmt::Display for UnsupportedRuntime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Version { runtime, version, supported } => {
-                write!(f, "This is {runtime} {version}, and memleak reads {runtime} {supported}")
-            }
-            Self::FreeThreaded => {
-                write!(f, "This is a free-threaded Python, and memleak reads builds with the GIL")
-            }
-            Self::Layout { runtime, version } => write!(
-                f,
-                "The memory of this {runtime} {version} is not laid out as expected: it is a debug \
-                 build, has a debug allocator, or is starting or exiting"
-            ),
-        }?;
-        write!(f, ". Its objects are counted as plain memory, without names.")
+        write!(f, "{}. Its objects are counted as plain memory, without names.", self.reason())
     }
 }

@@ -25,6 +25,11 @@ pub enum FileDiagnostic {
         path: PathBuf,
         reason: String,
     },
+    /// The file has an interpreter whose frames cannot be walked.
+    NoSourceFrames {
+        path: PathBuf,
+        reason: String,
+    },
     /// The process that reads symbols could not be started.
     NamesDelayed {
         path: String,
@@ -79,6 +84,7 @@ impl fmt::Display for FileDiagnostic {
         match self {
             Self::Probes { path, problem } => write!(f, "{}: {problem}.", path.display()),
             Self::Unseen { path, unseen } => write!(f, "{}: {unseen}; {}.", path.display(), unseen.fix()),
+            Self::NoSourceFrames { path, reason } => write!(f, "Stacks have the C functions of {}, and no source lines. {reason}.", path.display()),
             Self::NoAccess(path) => write!(f, "{} cannot be opened without CAP_CHECKPOINT_RESTORE; run as root.", path.display()),
             Self::Unreadable { path, reason } => write!(f, "The code in {} has no names or unwind table: {reason}.", path.display()),
             Self::NoUnwindTable { path, reason } => write!(f, "{} has no usable unwind table, so stacks through it may be cut short: {reason}.", path.display()),

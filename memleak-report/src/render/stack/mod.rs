@@ -6,8 +6,9 @@ mod plumbing;
 use std::cell::OnceCell;
 
 use plumbing::FrameKind;
+use rustc_hash::FxHashSet;
 
-use crate::model::{Frame, Site, Snapshot};
+use crate::model::{Frame, Runtime, Site, Snapshot};
 use crate::names::short_name;
 use crate::units::printable;
 
@@ -26,6 +27,8 @@ pub struct Stacks<'a> {
     /// By frame, worked out on first use.
     kinds: Vec<OnceCell<FrameKind>>,
     functions: Vec<OnceCell<String>>,
+    /// The interpreters that have source frames.
+    walked: FxHashSet<Runtime>,
 }
 
 impl<'a> Stacks<'a> {
@@ -35,6 +38,7 @@ impl<'a> Stacks<'a> {
             snapshot,
             kinds: vec![OnceCell::new(); frames],
             functions: vec![OnceCell::new(); frames],
+            walked: snapshot.frames.iter().filter_map(|frame| frame.interpreter).collect(),
         }
     }
 
@@ -57,13 +61,17 @@ impl<'a> Stacks<'a> {
             // A JIT's names are free text, and may have a file and a line in them.
             match self.module(index).as_deref() {
                 Some("[jit]") => function.into(),
+                _ if self.frame(index).interpreter.is_some() => function.into(),
                 _ => short_name(function),
             }
         })
     }
 
     fn address(&self, index: usize) -> String {
-        let offset = self.frame(index).offset;
+        let Frame { offset, interpreter, .. } = self.frame(index);
+        if let Some(interpreter) = interpreter {
+            return format!("[{} code]", interpreter.name());
+        }
         self.module(index).map_or_else(|| offset.to_string(), |module| format!("{module}+{offset}"))
     }
 
@@ -97,6 +105,7 @@ impl<'a> Stacks<'a> {
     /// A site's stack from the library call that the program made, out to its `main` or its
     /// thread's function. A stack with none of the program's frames loses only the allocator's.
     /// Where a library calls back into the program, its frames are folded into the outermost.
+    /// Among source frames, the interpreter's own are left out.
     pub fn telling(&self, site: &Site) -> Vec<usize> {
         let stack = self.without_ends(site);
         let is_program = |&index: &usize| self.kind(index) == FrameKind::Program;
@@ -104,7 +113,8 @@ impl<'a> Stacks<'a> {
             return stack.to_vec();
         }
         let runs = stack.chunk_by(|inner, outer| !is_program(inner) && !is_program(outer));
-        runs.filter_map(|run| run.last().copied()).collect()
+        let outermost = runs.filter_map(|run| run.last().copied());
+        outermost.filter(|&index| self.kind(index) != FrameKind::Interpreter).collect()
     }
 
     fn without_ends<'s>(&self, site: &'s Site) -> &'s [usize] {
@@ -138,7 +148,13 @@ impl<'a> Stacks<'a> {
     fn kind(&self, index: usize) -> FrameKind {
         *self.kinds[index].get_or_init(|| {
             let module = self.module(index).unwrap_or_default();
-            FrameKind::of(self.frame(index), self.function(index), &module)
+            match FrameKind::of(self.frame(index), self.function(index), &module) {
+                FrameKind::Entry => FrameKind::Entry,
+                _ if Runtime::of_module(&module).is_some_and(|it| self.walked.contains(&it)) => {
+                    FrameKind::Interpreter
+                }
+                kind => kind,
+            }
         })
     }
 

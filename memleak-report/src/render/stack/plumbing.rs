@@ -8,6 +8,8 @@ pub enum FrameKind {
     Program,
     /// Part of a standard container or routine, whose caller says more.
     Library,
+    /// One of an interpreter's C functions, which its source frames stand for.
+    Interpreter,
     /// Passes a request on to the allocator.
     Allocator,
     /// Starts the program or a thread: this frame and all outside it are the same everywhere.
@@ -109,6 +111,9 @@ const LIBRARY_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rust/deps/"];
 impl FrameKind {
     /// `name` is the frame's short name.
     pub fn of(frame: &Frame, name: &str, module: &str) -> Self {
+        if frame.interpreter.is_some() {
+            return Self::Program;
+        }
         let path = normalised(name);
         let has_parameters =
             |full: &str| [")", " const", "]"].iter().any(|end| full.ends_with(end));

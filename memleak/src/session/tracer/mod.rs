@@ -7,6 +7,7 @@ mod stacks;
 mod start;
 mod thinning;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -74,6 +75,11 @@ impl Tracer {
             self.maps.release_blocks(&ended)?;
         }
         Ok(usage)
+    }
+
+    /// See [`Probes::set_objects`].
+    pub fn probe_objects(&self, functions: BTreeSet<&'static str>) {
+        lock(&self.probes).set_objects(functions);
     }
 
     pub fn refresh_regions(&self, thorough: bool) {

@@ -39,6 +39,11 @@ impl Tracer {
         lock(&self.manager).spaces.allocators.iter().copied().collect()
     }
 
+    /// Whether a process has an interpreter whose frames are walked.
+    pub fn has_interpreter(&self) -> bool {
+        lock(&self.manager).running().any(|traced| traced.described.interpreter > Some(0))
+    }
+
     pub fn placer(&self) -> Placer {
         Placer::new(&lock(&self.manager))
     }

@@ -27,6 +27,8 @@ pub struct Stacks {
     placer: Placer,
     /// The stacks whose last frame was placed after the fact: that frame before, and after.
     placed: FxHashMap<StackId, (Frame, Frame)>,
+    /// The source frames of stacks that have been dropped. Their names go unless another has them.
+    orphans: FxHashSet<Frame>,
 }
 
 impl Stacks {
@@ -73,7 +75,15 @@ impl Stacks {
                 Stack { frames: frames.into(), truncated, peak_bytes: site.peak_bytes, partial },
             );
         }
-        Ok(())
+        self.drop_orphans(maps)
+    }
+
+    fn drop_orphans(&mut self, maps: &BpfMaps) -> io::Result<()> {
+        if !self.orphans.is_empty() {
+            let frames = self.known.values().flat_map(|stack| &*stack.frames);
+            frames.for_each(|frame| _ = self.orphans.remove(frame));
+        }
+        self.orphans.drain().try_for_each(|frame| maps.source_frames.remove(&frame))
     }
 
     /// Calls from any library that is later loaded at the same address join the same stack.
@@ -117,8 +127,8 @@ impl Stacks {
             }
             maps.sites.remove(&id)?;
         }
-        for id in &forgotten {
-            self.known.remove(id);
+        for stack in forgotten.iter().filter_map(|id| self.known.remove(id)) {
+            self.orphans.extend(stack.frames.iter().filter(|it| it.module() == ModuleId::SOURCE));
         }
         Ok(forgotten)
     }

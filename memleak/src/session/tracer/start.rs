@@ -75,6 +75,7 @@ impl Tracer {
             layouts: Layouts::new(maps.clone()),
             probes: probes.clone(),
             allocators: Default::default(),
+            walks_interpreters: settings.interpreters,
         };
         let views =
             [View::Heap, View::Kernel].into_iter().filter(|&view| settings.wants(view)).collect();
