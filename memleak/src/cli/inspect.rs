@@ -48,7 +48,7 @@ impl InspectArgs {
         }
         let traced = session.trace().map(|trace| trace.traced_blocks(snapshot));
         let mut processes = traced.transpose()?.unwrap_or_default();
-        if self.scans() && !processes.is_empty() {
+        if self.scans() {
             census::scan(&processes, self.pause, snapshot);
             assess(snapshot, 0.0);
         }

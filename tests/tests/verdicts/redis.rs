@@ -4,7 +4,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use memleak_tests::{Memleak, Process, Redis, Report, eventually};
+use memleak_tests::{Memleak, Process, Redis, Report, Site, eventually};
 
 const WRITES_A_SECOND: u32 = 400;
 
@@ -18,7 +18,8 @@ fn used_memory(redis: &mut Redis) -> f64 {
     info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().trim().parse().unwrap()
 }
 
-/// Returns the report, and how fast redis says that it grew.
+/// Writes until the sites that hold much have a verdict. Returns the report, and how fast redis says
+/// that it grew.
 fn trace_writes(redis: &mut Redis, first_key: u32) -> (Report, f64) {
     // On a busy machine the log of slow commands would be filling.
     redis.ask("CONFIG SET slowlog-log-slower-than -1");
@@ -26,11 +27,17 @@ fn trace_writes(redis: &mut Redis, first_key: u32) -> (Report, f64) {
     used_memory(redis);
     let mut memleak = Memleak::attach(redis.pid(), &["--exact"]);
     let (before, start) = (used_memory(redis), Instant::now());
-    for write in 0..6 * WRITES_A_SECOND {
+    for write in 1..60 * WRITES_A_SECOND {
         sleep(
             (Duration::from_secs(write.into()) / WRITES_A_SECOND).saturating_sub(start.elapsed()),
         );
         set(redis, first_key + write);
+        let is_open = |site: Site| site.totals().1 > 500 && site["verdict"] == "undecided";
+        if write % (6 * WRITES_A_SECOND) == 0
+            && memleak.report().heap().sites().filter(is_open).is_empty()
+        {
+            break;
+        }
     }
     let rate = (used_memory(redis) - before) / start.elapsed().as_secs_f64();
     (memleak.finish(), rate)
