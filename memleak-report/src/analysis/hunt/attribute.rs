@@ -111,7 +111,7 @@ impl Hunt {
         // An interpreter makes objects so fast that a burst slows it down severalfold.
         let least = expected / if groups[0].is_of_objects() { 25.0 } else { 5.0 };
         // The search for holders is not asked about an interpreter's single objects.
-        let sure = match groups[0].is_lost() && !groups[0].is_of_objects() {
+        let mut sure = match groups[0].is_lost() && !groups[0].is_of_objects() {
             true => explain_lost(&sites, expected),
             false if expected >= MIN_EXPECTED => explain(&sites, expected, least),
             false => Vec::new(),
@@ -120,6 +120,9 @@ impl Hunt {
         sites.retain(|(_, it)| {
             !groups[0].is_lost() || it.lost > 0 || it.held == 0 || it.held < it.ages.len()
         });
+        // Some frees of an interpreter's objects go unseen, which leaves any busy site a few survivors.
+        let most = sure.iter().map(|&(_, survivors)| survivors).fold(0.0, f64::max);
+        sure.retain(|&(_, survivors)| !groups[0].is_of_objects() || survivors >= most / 5.0);
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
         let needed = if expected < MIN_EXPECTED { MIN_EXPECTED } else { SURELY_SEEN };
         let wait = (needed - expected) / (blocks_per_second * coverage.share());
