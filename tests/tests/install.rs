@@ -50,8 +50,10 @@ impl BuildDir {
     fn cargo_install(&self) -> Command {
         let mut cargo = self.cargo(&["install", "--locked"]);
         cargo.current_dir(&self.folder).arg("--root").arg(self.path("root"));
-        // Optimising the program itself once more would take a minute and show nothing new.
-        cargo.args(["--config", "profile.release.package.memleak.opt-level=0"]);
+        // Optimising the program itself once more would take minutes and show nothing new.
+        for name in ["memleak", "memleak-process", "memleak-report"] {
+            cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
+        }
         cargo.arg("--target-dir").arg(self.path("target"));
         cargo.env("CARGO_BUILD_BUILD_DIR", workspace::target_dir());
         cargo
