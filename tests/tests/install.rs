@@ -81,7 +81,10 @@ fn assert_finds_a_leak(memleak: &mut Command) {
 #[test]
 fn from_a_git_url() {
     let build_dir = BuildDir::new();
-    let url = format!("file://{}", checkout().display());
+    // cargo would take what it built from an earlier commit at the same URL for up to date.
+    let link = build_dir.path("repository");
+    std::os::unix::fs::symlink(checkout(), &link).unwrap();
+    let url = format!("file://{}", link.display());
     run(build_dir.cargo_install().args(["--git", &url, "memleak"]));
     assert_finds_a_leak(&mut Command::new(build_dir.path("root/bin/memleak")));
 }
