@@ -1,4 +1,4 @@
-//! Recording blocks in their sites' counters, and retiring them.
+//! Recording blocks in their sites' counters, and deducting them.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::raw_tracepoint;
@@ -89,7 +89,7 @@ pub fn record(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) ->
             if last.epoch == block.epoch {
                 count(|c| &mut c.missed_frees);
             }
-            retire(last, Fate::Gone);
+            deduct(last, Fate::Gone);
             *last = *block;
         } else {
             count(|c| &mut c.dropped[view as usize].blocks);
@@ -102,7 +102,7 @@ pub fn record(blocks: &Blocks, key: &BlockKey, block: &mut Block, view: View) ->
     true
 }
 
-/// Moves a block's record to `into`. Its site goes on counting it until it is retired.
+/// Moves a block's record to `into`. Its site goes on counting it until it is deducted.
 #[inline(always)]
 pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
     let Some(block) = entry(blocks, key) else { return false };
@@ -112,7 +112,7 @@ pub fn take(blocks: &Blocks, key: &BlockKey, into: &mut Block) -> bool {
 
 /// Takes a block out of its site's counters.
 #[inline(never)]
-pub fn retire(block: &Block, fate: Fate) {
+pub fn deduct(block: &Block, fate: Fate) {
     let Some(counts) = entry(&SITE_COUNTERS, &SiteCountersKey::new(block.stack, block.class))
     else {
         return;
@@ -154,7 +154,7 @@ pub fn classify_unsized_free(key: &BlockKey, class: SizeClass) {
 fn release(context: RawTracePointContext) {
     let key = BlockKey::new(AddressSpaceId(context.arg(0)), context.arg(1));
     if let Some(block) = entry(&BLOCKS, &key) {
-        retire(block, Fate::Freed);
+        deduct(block, Fate::Freed);
         records::remove(&BLOCKS, &key);
     }
 }

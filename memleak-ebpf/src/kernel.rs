@@ -138,7 +138,7 @@ fn freed(address: u64) {
     };
     let key = BlockKey::new(AddressSpaceId::KERNEL, address);
     if let Some(block) = entry(&KERNEL_BLOCKS, &key) {
-        accounting::retire(block, Fate::of(block, control.epoch));
+        accounting::deduct(block, Fate::of(block, control.epoch));
         stream::freed(&key, block);
         records::remove(&KERNEL_BLOCKS, &key);
     } else {

@@ -34,7 +34,7 @@ impl Pending {
     #[inline(always)]
     pub fn abandon(&mut self) {
         if self.has_old != 0 {
-            accounting::retire(&self.old, Fate::Gone);
+            accounting::deduct(&self.old, Fate::Gone);
         }
         (self.caller_sp, self.has_old) = (0, 0);
     }

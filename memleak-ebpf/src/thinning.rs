@@ -33,7 +33,7 @@ fn thin_in(blocks: &Blocks, key: &BlockKey, born: u64, weight: Weight) {
     }
     let block = *block;
     if records::remove(blocks, key) {
-        accounting::retire(&block, Fate::Freed);
+        accounting::deduct(&block, Fate::Freed);
         // Its free will be an unknown one, as is right for a block that grew out of an older one.
         if block.inherited == 0 {
             count_class(block.class, |c| &mut c.unrecorded);

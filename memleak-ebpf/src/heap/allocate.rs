@@ -172,7 +172,7 @@ fn new_address(call: &Pending, result: u64) -> u64 {
     }
 }
 
-/// Retires the block that the call resized, if it did. Returns how much of the new
+/// Deducts the block that the call resized, if it did. Returns how much of the new
 /// block is memory that had no record.
 #[inline(never)]
 fn finish_resize(hit: &Hit, call: &Pending, address: u64) -> u64 {

@@ -60,10 +60,10 @@ pub fn count_unknown_free(trap: &Trap, key: &BlockKey) {
     count_class(class, |c| &mut c.unknown_frees);
 }
 
-/// Retires a block that is being freed or has been reallocated.
+/// Deducts a block that is being freed or has been reallocated.
 #[inline(always)]
 pub fn release(hit: &Hit, key: &BlockKey, block: &Block) {
-    accounting::retire(block, Fate::of(block, hit.control.epoch));
+    accounting::deduct(block, Fate::of(block, hit.control.epoch));
     stream::freed(key, block);
 }
 
