@@ -27,6 +27,8 @@ const SLICE: f64 = 0.002;
 const MAX_BURST: f64 = 0.1;
 const MAX_FREES_ONLY: f64 = 0.02;
 const MAX_WAIT: f64 = 0.1;
+/// A load that has drawn on [`SPIKE_CALLS`] for this long is no spike.
+const MAX_SPIKE: f64 = 5.0;
 /// Lets a reading of the counters fall between continuous tracing and the first burst.
 const FIRST_REST: f64 = 1.1;
 
@@ -53,6 +55,8 @@ pub struct Policy {
     tokens: f64,
     /// What is left of [`SPIKE_CALLS`]; `None` until the target has been seen once.
     spare_calls: Option<f64>,
+    /// For how long they have been drawn on, since they were last all there.
+    spike_seconds: f64,
     /// The last half second of tracing, and the last few of everything.
     traced: Span,
     lately: Span,
@@ -85,6 +89,7 @@ impl Policy {
             phase: Phase::Trace { share: 1.0 },
             tokens: 0.0,
             spare_calls: None,
+            spike_seconds: 0.0,
             traced: Span::default(),
             lately: Span::default(),
             current: Span::default(),
@@ -214,7 +219,13 @@ impl Policy {
         let paid = (-self.tokens).clamp(0.0, spare * price);
         self.tokens += paid - surplus;
         let calls = if price > 0.0 { (surplus - paid) / price } else { SPIKE_CALLS };
-        self.spare_calls = Some((spare + calls).clamp(0.0, SPIKE_CALLS));
+        let spare = (spare + calls).clamp(0.0, SPIKE_CALLS);
+        self.spike_seconds += if paid > 0.0 { span.seconds } else { 0.0 };
+        let is_over = paid > 0.0 && self.spike_seconds > MAX_SPIKE;
+        self.spare_calls = Some(if is_over { 0.0 } else { spare });
+        if spare == SPIKE_CALLS {
+            self.spike_seconds = 0.0;
+        }
     }
 
     /// The share of allocations that could be recorded without a break under the load in `span`.

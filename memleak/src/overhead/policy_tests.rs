@@ -126,6 +126,15 @@ fn a_spike_of_50_000_calls_is_exact_again_and_again() {
 }
 
 #[test]
+fn a_load_that_is_a_little_too_high_is_no_spike() {
+    let mut service = Service::new(0.03, 100.0);
+    service.run(1.0);
+    service.rate = 7_000.0;
+    service.run(7.0);
+    assert_ne!(service.policy.method(), Method::EveryCall);
+}
+
+#[test]
 fn a_target_that_is_always_busy_is_never_stalled() {
     let mut service = Service::new(0.03, FLAT_OUT);
     assert!(service.run(1.0) < 0.03);

@@ -1,7 +1,7 @@
 //! One leak in a runtime shows in several kinds of memory, which make one finding.
 
 use crate::analysis::handover;
-use crate::model::{Finding, FindingCause, Runtime, Site, Snapshot};
+use crate::model::{Finding, FindingCause, Group, Runtime, Site, Snapshot};
 
 /// A runtime's records of its heap, which come from `malloc`, are less than this share of it.
 const MAX_BOOKKEEPING: f64 = 0.1;
@@ -24,6 +24,10 @@ pub fn merge(snapshot: &Snapshot, findings: Vec<Finding>) -> Vec<Finding> {
     merged
 }
 
+fn lead<'a>(snapshot: &'a Snapshot, finding: &Finding) -> Option<&'a Group> {
+    snapshot.census.as_ref()?.group(*finding.groups.first()?)
+}
+
 fn rate(finding: &Finding) -> f64 {
     finding.bytes_per_second.unwrap_or(0.0)
 }
@@ -36,6 +40,15 @@ fn is_part(snapshot: &Snapshot, part: &Finding, whole: &Finding) -> bool {
             && rate(part) < MAX_BOOKKEEPING * rate(whole)
             && site(part).is_some_and(|site| is_in_runtime(snapshot, site));
     }
+    // An object's native parts are made by the function that makes the object.
+    let function = |finding| script_function(snapshot, site(finding)?);
+    let is_of_objects = |finding| lead(snapshot, finding).is_some_and(Group::is_of_objects);
+    if is_of_objects(whole)
+        && !is_of_objects(part)
+        && function(part).is_some_and(|known| Some(known) == function(whole))
+    {
+        return true;
+    }
     holder(part).is_some_and(|known| Some(known) == holder(whole))
         || variable(snapshot, part).is_some_and(|known| Some(known) == variable(snapshot, whole))
 }
@@ -43,10 +56,17 @@ fn is_part(snapshot: &Snapshot, part: &Finding, whole: &Finding) -> bool {
 /// What holds an interpreter's objects. A dictionary's keys and its values are one leak, but not
 /// all that no variable leads to.
 fn variable<'a>(snapshot: &'a Snapshot, finding: &Finding) -> Option<&'a str> {
-    let lead = snapshot.census.as_ref()?.group(*finding.groups.first()?)?;
+    let lead = lead(snapshot, finding)?;
     let holder = lead.holding.held_by.as_ref()?.first()?;
     let is_vague = ["a reference that", "the interpreter"].iter().any(|it| holder.starts_with(it));
     (lead.is_of_objects() && !is_vague).then_some(holder)
+}
+
+/// The innermost function of Python or Perl in a site's stack.
+fn script_function<'a>(snapshot: &'a Snapshot, site: &Site) -> Option<(&'a str, &'a str)> {
+    let mut frames = site.stack.iter().filter_map(|&index| snapshot.frames.get(index));
+    let frame = frames.find(|frame| frame.interpreter.is_some())?;
+    frame.file.as_deref().zip(frame.function.as_deref())
 }
 
 fn is_in_runtime(snapshot: &Snapshot, site: &Site) -> bool {
