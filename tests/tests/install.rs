@@ -44,6 +44,13 @@ impl BuildDir {
         let mut cargo = Command::new("cargo");
         cargo.args(arguments).current_dir(checkout()).uid(self.owner.0).gid(self.owner.1);
         cargo.env_remove("RUSTC_BOOTSTRAP");
+        // These describe the tests' package. A build script that watches one would be run again.
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for name in
+            names.filter(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
+        {
+            cargo.env_remove(name);
+        }
         cargo
     }
 

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
 use crate::shell::{self, Run};
-use crate::{debian, paths};
+use crate::toolchain::Arch;
+use crate::{cross, debian, paths};
 
 /// Every package that builds for the host. Builds that select the same ones share their output.
 pub const WORKSPACE: [&str; 4] = ["--locked", "--workspace", "--exclude", "memleak-ebpf"];
@@ -73,8 +75,18 @@ pub fn run(args: Args) -> Result<()> {
     shell::announce("Building memleak");
     shell::cargo().arg("build").args(WORKSPACE).arg("--all-targets").run()?;
 
+    // Most tests only wait, and the last ones need a release build. They report any fault in it.
+    let release = args.filters.is_empty().then(|| {
+        std::thread::spawn(|| {
+            rustix::process::nice(19)?;
+            cross::release(Arch::host())
+        })
+    });
+
     shell::announce("Testing");
-    runner(&[])?.arg("--").args(args.filters).run()
+    let outcome = runner(&[])?.arg("--").args(args.filters).run();
+    drop(release.map(JoinHandle::join));
+    outcome
 }
 
 /// The command that runs the tests of `targets`, or else all, as root.
