@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Hunt;
 use super::attribute::Attribution;
 use crate::analysis::estimate::ratio;
+use crate::analysis::verdict::UNPROVEN;
 use crate::model::{Pattern, SiteHash, Snapshot, Verdict};
 use crate::units;
 
@@ -28,6 +29,7 @@ impl Hunt {
                 (self.attribute(&groups), groups[0].judgement.verdict == Verdict::Growing);
             answers.extend(groups.iter().map(|group| (group.key, (attribution.clone(), grows))));
         }
+        let answered: Vec<_> = answers.keys().copied().collect();
         let mut rates = FxHashMap::<SiteHash, [f64; 3]>::default();
         for group in &mut census.groups {
             let Some((attribution, grows)) = answers.remove(&group.key) else { continue };
@@ -43,7 +45,15 @@ impl Hunt {
                 parts.zip(rate).for_each(|(sum, all)| *sum += all * share);
             }
         }
+        let growing = || census.groups.iter().filter(|group| group.judgement.is_finding());
         for site in &mut heap.sites {
+            // A candidate is not cleared by the many blocks that it frees.
+            let is_cleared = matches!(site.judgement.verdict, Verdict::Stable | Verdict::Turnover);
+            if is_cleared
+                && growing().any(|it| answered.contains(&it.key) && it.sites.contains(&site.id))
+            {
+                site.judgement.set_pattern(Pattern::Unproven, UNPROVEN.into());
+            }
             let Some(&rate) = rates.get(&site.id).filter(|rate| rate[1] > 0.0) else { continue };
             let [low, gained, high] = rate.map(|rate| rate * seconds);
             let judgement = &mut site.judgement;
