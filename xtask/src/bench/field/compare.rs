@@ -77,20 +77,23 @@ fn measured<T>(
 
 fn under_bcc(row: &Row, seed: u32) -> Result<Standing> {
     let watch = |bcc: &mut memleak_tests::Process, site: &str| {
-        let (began, mut stacks, mut place, mut first_since) = (Instant::now(), 0, None, None);
+        let (began, mut stacks, mut printed, mut first_since) =
+            (Instant::now(), 0, None::<usize>, None);
         let mut reported = 0.0;
         loop {
             let line = bcc.line();
             if line.contains("stacks with outstanding allocations") {
+                // It prints the largest last.
+                let place = printed.map(|printed| stacks + 1 - printed);
                 first_since = first_since.or(Some(reported)).filter(|_| place == Some(1));
                 reported = began.elapsed().as_secs_f64();
                 if reported > f64::from(row.seconds) {
                     return (place, first_since);
                 }
-                (stacks, place) = (0, None);
+                (stacks, printed) = (0, None);
             }
             stacks += usize::from(line.contains("allocations from stack"));
-            place = place.or(line.contains(site).then_some(stacks));
+            printed = printed.or(line.contains(site).then_some(stacks));
         }
     };
     Ok(measured(row, seed, |pid| peers::bcc(pid, &[], INTERVAL), watch)?.0)
