@@ -93,7 +93,7 @@ fn under_bcc(row: &Row, seed: u32) -> Result<Standing> {
                 (stacks, printed) = (0, None);
             }
             stacks += usize::from(line.contains("allocations from stack"));
-            printed = printed.or(line.contains(site).then_some(stacks));
+            printed = line.contains(site).then_some(stacks).or(printed);
         }
     };
     Ok(measured(row, seed, |pid| peers::bcc(pid, &[], INTERVAL), watch)?.0)
