@@ -36,7 +36,7 @@ pub fn against_bcc(bench: &Bench) -> Result<()> {
 
     let mut table = Table::new("A malloc/free pair, 16 frames deep", &["Tracer", "ns", "Ratio"]);
     table.row(&[&"none", untraced, &""]);
-    let over_floor = Goal::AtMost(3.0).show(ours.over(floor));
+    let over_floor = Goal::AtMost(2.2).show(ours.over(floor));
     table.row(&[&"empty probes", floor, &format!("memleak over this: {over_floor}")]);
     for (name, cost) in
         [("bcc memleak, broken stacks", bcc), ("bcc memleak, with frame pointers", bcc_rebuilt)]
