@@ -81,6 +81,10 @@ pub struct Nginx {
 impl Nginx {
     /// `directives` go into the `http` block. `/index.html` exists.
     pub fn start(workers: usize, directives: &str) -> Self {
+        Self::preloading(workers, directives, "")
+    }
+
+    pub fn preloading(workers: usize, directives: &str, library: &str) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         // The workers run as nobody.
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).expect("opening the folder");
@@ -93,6 +97,7 @@ impl Nginx {
             // Only root has sbin on its path.
             let sbin = Path::new("/usr/sbin/nginx");
             let mut command = Command::new(if sbin.exists() { sbin } else { Path::new("nginx") });
+            command.env("LD_PRELOAD", library);
             Process::spawn(
                 command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()),
             )

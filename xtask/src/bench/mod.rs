@@ -21,6 +21,7 @@ mod scan;
 mod servers;
 mod table;
 mod trend;
+mod twins;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -46,7 +47,7 @@ const TOPICS: &[Topic] = &[
     ("reports", reports::run),
     ("render", render::run),
     ("servers", servers::run),
-    ("twins", servers::twins),
+    ("twins", twins::run),
     ("regions", regions::run),
     ("field", field::run),
     ("field-peers", field::against_peers),

@@ -1,15 +1,13 @@
 //! What the default budget costs real servers under full load, and the rest of their host.
 
-use std::thread;
-
 use anyhow::Result;
 use memleak_tests::{Memleak, Program, Redis, Signal, Target};
 
 use super::excess::{Excess, order};
-use super::load::{self, Server, cpu_seconds};
+use super::load::{self, Server};
 use super::samples::Samples;
 use super::table::{Goal, Table};
-use super::{Bench, peers, timed};
+use super::{Bench, peers};
 use crate::debian;
 
 const CROWD: u32 = 500;
@@ -42,45 +40,6 @@ pub fn run(bench: &Bench) -> Result<()> {
     let for_bcc = || Server::Redis(Redis::preloading("libc.so.6"), 30_000);
     compare(bench, "redis-server under redis-benchmark", Server::redis, for_bcc, &mut bystander)?;
     compare(bench, "nginx under wrk", Server::nginx, Server::nginx, &mut bystander)
-}
-
-/// Holds the budget against what the probes really take, displaced caches included. Two like servers
-/// share one CPU, so that any change in its speed hits both at once, and one of them is traced.
-/// Without a census the bursts spend what they do in a hunt.
-pub fn twins(bench: &Bench) -> Result<()> {
-    debian::install(load::PACKAGES)?;
-    let servers: [(_, fn() -> Server); 2] =
-        [("redis-server", Server::redis), ("nginx worker", Server::nginx)];
-    let states: [(_, &[&str], _); 2] =
-        [("nothing grows", &[], 1.0), ("a hunt", &["--census", "off"], 3.0)];
-    let cases: Vec<_> =
-        servers.into_iter().flat_map(|it| states.map(|state| (it, state))).collect();
-    let results = bench.alternate(&cases, |((_, start), (_, flags, _))| {
-        let (traced, twin) = (start(), start());
-        let both = |seconds| {
-            let other = thread::spawn(twin.load(seconds));
-            anyhow::Ok((traced.load(seconds)()?, other.join().expect("a load failed")?))
-        };
-        let mut memleak = Memleak::attach(traced.pid(), flags);
-        both(2)?;
-        let before = cpu_seconds(traced.pid())?;
-        let (turns, seconds) = timed(|| both(bench.pick(3, 6)));
-        let ((ours, others), cpu) = (turns?, cpu_seconds(traced.pid())? - before);
-        memleak.finish();
-        let added = cpu * (1.0 - others.cpu_micros_a_request / ours.cpu_micros_a_request);
-        Ok([100.0 * added / seconds, ours.p99 / others.p99])
-    })?;
-    let mut table = Table::new(
-        "What the default budget takes, against an untraced twin",
-        &["Server", "While", "% of a core", "p99 over the twin's"],
-    );
-    for (((name, _), (state, _, most)), [taken, p99]) in cases.iter().zip(&results) {
-        let taken = format!("{taken} ({})", Goal::AtMost(*most).judge(taken.median()));
-        let p99 = format!("{p99} ({})", Goal::AtMost(1.2).judge(p99.median()));
-        table.row(&[name, state, &taken, &p99]);
-    }
-    table.print();
-    Ok(())
 }
 
 fn compare(
