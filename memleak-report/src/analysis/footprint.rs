@@ -4,7 +4,7 @@ use memleak_common::stack::StackId;
 
 use super::shape::Threshold;
 use super::{History, Level, SiteKey};
-use crate::model::{Footprint, Judgement, Memory, Pattern, Snapshot, Verdict};
+use crate::model::{Footprint, Judgement, Memory, Pattern, Snapshot, Usage, Verdict};
 use crate::units;
 
 /// A healthy process at work touches new pages now and then. Less than this is never growth.
@@ -26,6 +26,11 @@ impl FootprintHistory {
     /// `gained` counts from the time 0.
     pub fn push(&mut self, seconds: f64, gained: f64) {
         self.0.push(seconds, &[(KEY, Level::of(gained))], None);
+    }
+
+    /// The same from the usage at the time 0, and at `seconds`.
+    pub fn push_usage(&mut self, seconds: f64, [start, end]: [Usage; 2]) {
+        self.push(seconds, end.footprint_bytes() as f64 - start.footprint_bytes() as f64);
     }
 
     pub fn judge(&self) -> Footprint {

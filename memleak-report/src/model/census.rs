@@ -122,6 +122,15 @@ pub struct HolderPath {
 }
 
 impl Census {
+    /// The most that `allocators` had live, if the count knew them all.
+    pub fn live_bytes(&self, allocators: &[&str]) -> Option<u64> {
+        let is_counted = |name: &&str| self.heaps.iter().any(|heap| heap.name == *name);
+        // Beside another allocator, the C library's may never have been used.
+        let is_known = |name: &&str| is_counted(name) || ["glibc", "musl"].contains(name);
+        let bytes = self.heaps.iter().map(|heap| heap.bytes).sum::<u64>() + self.unread_bytes;
+        (allocators.iter().any(is_counted) && allocators.iter().all(is_known)).then_some(bytes)
+    }
+
     pub fn group(&self, key: SiteHash) -> Option<&Group> {
         self.groups.iter().find(|group| group.key == key)
     }

@@ -3,6 +3,7 @@
 mod convert;
 mod count;
 mod names;
+mod pace;
 mod peek;
 mod progress;
 mod rounds;

@@ -1,4 +1,4 @@
-//! Counts each process in turn, and paces the counts to a share of a core.
+//! Counts each process in turn, as often as the [`Pace`] allows.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,20 +15,10 @@ use memleak_report::analysis::groups::{Gains, figures};
 use memleak_report::analysis::hunt::BlockId;
 use memleak_report::model::{Census, CensusDiagnostic};
 
+use super::pace::{Moment, Pace};
 use super::worker::{Counts, ProcessKey};
 use super::{HeapCounter, Search};
 
-/// The shares of a core for counts, and for searches for holders.
-const COUNT_SHARE: f64 = 0.03;
-const SEARCH_SHARE: f64 = 0.015;
-/// Counts come often at first, so that a short trace has a history too.
-const PAUSES: std::ops::RangeInclusive<f64> = 0.2..=2.0;
-/// The same while an answer waits for them: for the counts that a first verdict takes, and for the
-/// search that tells one site from others.
-const URGENT_COUNT_SHARE: f64 = 0.12;
-const URGENT_SEARCH_SHARE: f64 = 0.06;
-const FIRST_COUNTS: u64 = 12;
-const MIN_SEARCH_PAUSE: f64 = 4.0;
 /// A process with more memory than this is searched for holders only once it is seen to grow.
 const LARGE_BYTES: u64 = 256 << 20;
 /// A process is counted once it has been seen for this long. Many live for one request.
@@ -61,8 +51,7 @@ pub(super) struct Rounds {
     waiting: RefCell<Vec<Request>>,
     shared: Arc<Mutex<Counts>>,
     processes: BTreeMap<ProcessKey, Watched>,
-    /// When the last search ended, and the CPU seconds that it took.
-    last_search: Option<(Instant, f64)>,
+    pace: Pace,
 }
 
 impl Rounds {
@@ -73,35 +62,30 @@ impl Rounds {
         running: Vec<ProcessKey>,
     ) -> Self {
         let processes = running.into_iter().map(|it| (it, Watched::new(Duration::ZERO))).collect();
-        Self { began, requests, waiting: RefCell::default(), shared, processes, last_search: None }
+        let (waiting, pace) = Default::default();
+        Self { began, requests, waiting, shared, processes, pace }
     }
 
     pub fn run(&mut self, running: impl Fn() -> Vec<ProcessKey>) {
-        let mut count_cpu = None;
-        for round in 1.. {
+        loop {
             let running = running();
             self.processes.retain(|process, _| running.contains(process));
             for process in running {
                 self.processes.entry(process).or_insert_with(|| Watched::new(MIN_AGE));
             }
-            let before = thread_cpu();
-            let served = self.waiting.take();
+            let (before, served, now) = (thread_cpu(), self.waiting.take(), self.moment());
             // A count that is waited for has no search, which would take several times as long. The
             // next one has.
-            self.last_search.take_if(|_| !served.is_empty());
-            let searched = self.round(served.is_empty());
-            drop(served);
-            let cpu = (thread_cpu() - before).as_secs_f64();
-            if searched {
-                self.last_search = Some((Instant::now(), cpu));
-            } else {
-                count_cpu = Some(cpu);
+            if !served.is_empty() {
+                self.pace.forget_search();
             }
-            let pause =
-                (self.began.elapsed().as_secs_f64() / 60.0).clamp(*PAUSES.start(), *PAUSES.end());
-            let share = if round < FIRST_COUNTS { URGENT_COUNT_SHARE } else { COUNT_SHARE };
-            // A search takes many times as long as a count.
-            let pause = pause.max(count_cpu.unwrap_or(cpu / 15.0) / share);
+            if !served.is_empty() || self.pace.is_count_due(now) {
+                let searched = self.round(served.is_empty() && self.pace.is_search_due(now));
+                let ended = Moment { seconds: self.began.elapsed().as_secs_f64(), ..now };
+                self.pace.counted(ended, (thread_cpu() - before).as_secs_f64(), searched);
+            }
+            drop(served);
+            let pause = self.pace.pause(now.seconds);
             // Uneven, so that no rhythm of the target's can beat against the counts.
             let pause = Duration::from_secs_f64(pause * (0.8 + 0.4 * fastrand::f64()));
             let pause = if self.waiting.get_mut().is_empty() { pause } else { Duration::ZERO };
@@ -113,8 +97,17 @@ impl Rounds {
         }
     }
 
+    fn moment(&self) -> Moment {
+        let usages = self.processes.keys().filter_map(|&(pid, _)| usage::mapped_usage(pid));
+        Moment {
+            seconds: self.began.elapsed().as_secs_f64(),
+            footprint_bytes: usages.map(|usage| usage.footprint_bytes()).sum(),
+            is_urgent: lock(&self.shared).is_urgent,
+        }
+    }
+
     /// Counts each process once, and says whether it searched any for holders.
-    fn round(&mut self, has_time: bool) -> bool {
+    fn round(&mut self, may_search: bool) -> bool {
         let (shared, requests, waiting) = (&self.shared, &self.requests, &self.waiting);
         let go_on = |_| match requests.try_recv() {
             Err(TryRecvError::Disconnected) => ControlFlow::Break(()),
@@ -124,19 +117,11 @@ impl Rounds {
             }
         };
         let grows = || {
-            lock(shared).judged().is_some_and(|census| {
-                census.groups.iter().any(|group| group.judgement.is_finding())
-            })
+            lock(shared).latest.iter().flat_map(|it| &it.groups).any(|it| it.judgement.is_finding())
         };
         let (mut sum, mut gained, mut searched) = (None::<Census>, Gains::default(), false);
         let (mut samples, mut diagnostics) = (Vec::new(), Vec::new());
-        let (now, share) = (
-            Instant::now(),
-            if lock(shared).is_urgent { URGENT_SEARCH_SHARE } else { SEARCH_SHARE },
-        );
-        let may_search = self.last_search.is_none_or(|(ended, cpu)| {
-            (now - ended).as_secs_f64() >= (cpu / share).max(MIN_SEARCH_PAUSE)
-        });
+        let now = Instant::now();
         for (&(pid, _), watched) in
             self.processes.iter_mut().filter(|(_, it)| it.counted_from <= now)
         {
@@ -150,7 +135,7 @@ impl Rounds {
             };
             let labelled: Vec<_> = asked.iter().map(label).collect();
             let search = Search { pause: None, labelled: &labelled };
-            let search = (has_time && may_search && can_search(pid, grows)).then_some(search);
+            let search = (may_search && can_search(pid, grows)).then_some(search);
             let count = match watched.counter.count(pid, search, &go_on) {
                 Ok(count) => count,
                 // A process that ends, or a count that is cancelled, needs no note.
@@ -183,10 +168,12 @@ impl Rounds {
         }
 
         let mut counts = lock(shared);
-        if let Some(census) = sum {
+        if let Some(mut census) = sum {
             counts.history.push(self.began.elapsed().as_secs_f64(), &gained);
+            counts.history.judge(&mut census);
             let cpu_seconds = (thread_cpu().as_secs_f64() * 1e3).ceil() / 1e3;
-            (counts.latest, counts.samples) = (Some(Census { cpu_seconds, ..census }), samples);
+            (counts.latest, counts.samples) =
+                (Some(Arc::new(Census { cpu_seconds, ..census })), samples);
         }
         counts.diagnostics = diagnostics;
         searched

@@ -34,7 +34,8 @@ pub struct CensusWorker {
 #[derive(Default)]
 pub(super) struct Counts {
     pub history: CensusHistory,
-    pub latest: Option<Census>,
+    /// With its verdicts.
+    pub latest: Option<Arc<Census>>,
     pub samples: Vec<(u32, Samples)>,
     pub diagnostics: Vec<CensusDiagnostic>,
     /// The blocks that the next search is asked about, with their sizes.
@@ -67,13 +68,13 @@ impl CensusWorker {
     /// Gives the snapshot the latest count, with verdicts. It never waits for one.
     pub fn describe(&self, snapshot: &mut Snapshot) {
         let counts = lock(&self.shared);
-        snapshot.census = counts.judged();
+        snapshot.census = counts.latest.as_deref().cloned();
         snapshot.add_notes(counts.diagnostics.iter().cloned());
     }
 
     /// The latest count, with verdicts.
-    pub fn judged(&self) -> Option<Census> {
-        lock(&self.shared).judged()
+    pub fn judged(&self) -> Option<Arc<Census>> {
+        lock(&self.shared).latest.clone()
     }
 
     /// Has the next search for holders look at `blocks`. Returns, for those that a search has looked
@@ -86,17 +87,6 @@ impl CensusWorker {
         let mut counts = lock(&self.shared);
         (counts.asked, counts.is_urgent) = (blocks, is_urgent);
         std::mem::take(&mut counts.answers)
-    }
-
-    /// The most that `allocators` had live at the latest count, if it knew them all.
-    pub fn live_bytes(&self, allocators: &[&str]) -> Option<u64> {
-        let counts = lock(&self.shared);
-        let census = counts.latest.as_ref()?;
-        let is_counted = |name: &&str| census.heaps.iter().any(|heap| heap.name == *name);
-        // Beside another allocator, the C library's may never have been used.
-        let is_known = |name: &&str| is_counted(name) || ["glibc", "musl"].contains(name);
-        let bytes = census.heaps.iter().map(|heap| heap.bytes).sum::<u64>() + census.unread_bytes;
-        (allocators.iter().any(is_counted) && allocators.iter().all(is_known)).then_some(bytes)
     }
 
     pub fn peek(&self, census: &mut Census) {
@@ -114,13 +104,5 @@ impl Drop for CensusWorker {
             drop(stop);
             let _ = thread.join();
         }
-    }
-}
-
-impl Counts {
-    pub fn judged(&self) -> Option<Census> {
-        let mut census = self.latest.clone()?;
-        self.history.judge(&mut census);
-        Some(census)
     }
 }

@@ -1,25 +1,24 @@
 //! The controller's thread: it looks at the counters, asks the policy, and moves the probes.
 
 use std::collections::BTreeSet;
-use std::mem::discriminant;
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
-use memleak_common::control::{Control, Sampling, Watch};
+use memleak_common::control::{Control, Watch};
 use memleak_process::clock::thread_cpu;
 use memleak_process::sync::lock;
 use memleak_report::model::Method;
 
 use super::closing::Closing;
-use super::cost_model::{CounterReading, Requests};
+use super::cost_model::CounterReading;
 use super::coverage::CoverageMeter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
 use super::stop::JobControl;
-use super::{Aim, Shared, Status};
+use super::{Aim, Shared};
 use crate::attach::slots;
 use crate::bpf::removal;
 
@@ -31,11 +30,8 @@ pub struct Driver<'a> {
     shared: &'a Shared,
     policy: Policy,
     meter: CoverageMeter,
-    requests: Requests,
     job: JobControl,
     control: Control,
-    /// The user's own choice.
-    sampling: Sampling,
     last: CounterReading,
     /// Where the time that busy probes are judged over begins.
     recent: CounterReading,
@@ -53,12 +49,10 @@ impl<'a> Driver<'a> {
         let reading = lock(&shared.cost_model).last.clone();
         let mut driver = Self {
             shared,
-            policy: Policy::new(budget, control.sampling == Sampling::EveryCall, fastrand::u64(..)),
+            policy: Policy::new(budget, fastrand::u64(..)),
             meter: CoverageMeter::default(),
-            requests: Requests::default(),
             job: JobControl::take()?,
             control,
-            sampling: control.sampling,
             recent: reading.clone(),
             last: reading,
             busy: BTreeSet::new(),
@@ -94,7 +88,7 @@ impl<'a> Driver<'a> {
 
     fn step(&mut self) -> Result<()> {
         let phase = self.policy.phase();
-        if matches!(phase, Phase::Trace { .. }) {
+        if phase == Phase::Trace {
             self.recent = self.last.clone();
         }
         let span = self.span()?;
@@ -105,13 +99,12 @@ impl<'a> Driver<'a> {
         }
         self.policy.observe(span);
         let next = self.policy.phase();
-        if discriminant(&next) == discriminant(&phase) {
-            self.adjust(next)?;
-        } else {
+        // A probe that was left in may have become busy.
+        if next != phase || next == Phase::Detached && self.note_busy() {
             self.switch(next)?;
         }
         self.publish();
-        if matches!(next, Phase::Trace { .. } | Phase::Detached) {
+        if matches!(next, Phase::Trace | Phase::Detached) {
             self.burst = None;
             lock(&self.shared.cost_model).calibration.refresh();
             if self.job.suspension_asked() {
@@ -124,8 +117,6 @@ impl<'a> Driver<'a> {
     fn span(&mut self) -> Result<Span> {
         let mut cost_model = lock(&self.shared.cost_model);
         let span = cost_model.take_span(&self.shared.heap)?;
-        self.requests
-            .add(&cost_model.last.counters.request_sizes, &self.last.counters.request_sizes);
         self.last = cost_model.last.clone();
         Ok(span)
     }
@@ -133,29 +124,6 @@ impl<'a> Driver<'a> {
     fn set(&mut self, watch: Watch) {
         self.control.watch = watch;
         self.shared.heap.maps.shared.set_control(self.control);
-    }
-
-    fn sampling_for(&self, phase: Phase) -> Sampling {
-        match phase {
-            Phase::Trace { share } if share < 1.0 => self.requests.sampling_for(share),
-            _ => self.sampling,
-        }
-    }
-
-    /// Keeps up with the target within a phase.
-    fn adjust(&mut self, phase: Phase) -> Result<()> {
-        match phase {
-            Phase::Trace { .. } => {
-                // Before the first block is sampled, so that no reading takes it for exact.
-                self.publish();
-                self.control.sampling = self.sampling_for(phase);
-                self.set(Watch::All);
-            }
-            // A probe that was left in may have become busy.
-            Phase::Detached if self.note_busy() => self.switch(phase)?,
-            Phase::Detached | Phase::Burst | Phase::FreesOnly => {}
-        }
-        Ok(())
     }
 
     /// Says whether there are more busy slots than before.
@@ -172,7 +140,7 @@ impl<'a> Driver<'a> {
 
     fn place_probes(&mut self, phase: Phase) {
         let out = |slot: &u8| match phase {
-            Phase::Trace { .. } | Phase::Burst => false,
+            Phase::Trace | Phase::Burst => false,
             Phase::FreesOnly => !slots::FREEING.contains(slot),
             Phase::Detached => true,
         };
@@ -195,7 +163,7 @@ impl<'a> Driver<'a> {
 
     fn switch(&mut self, next: Phase) -> Result<()> {
         match next {
-            Phase::Trace { .. } | Phase::Burst => {
+            Phase::Trace | Phase::Burst => {
                 self.finish_closing();
                 self.burst = Some(lock(&self.shared.between_bursts));
                 // These waits were rest, and their length is not held against the probes.
@@ -216,7 +184,7 @@ impl<'a> Driver<'a> {
         let before = thread_cpu();
         self.place_probes(next);
         let (cpu, span) = ((thread_cpu() - before).as_secs_f64(), self.span()?);
-        if matches!(next, Phase::Trace { .. } | Phase::Burst) {
+        if matches!(next, Phase::Trace | Phase::Burst) {
             self.begin_epoch(next);
         }
         self.meter.observe(Phase::FreesOnly, span);
@@ -231,18 +199,16 @@ impl<'a> Driver<'a> {
             self.shared.heap.maps.shared.set_aim(&classes);
             self.control.aimed = true;
         }
-        self.control.sampling = self.sampling_for(phase);
         self.set(Watch::All);
         self.recent = self.last.clone();
     }
 
     fn publish(&self) {
-        self.coarsen(self.policy.method());
-    }
-
-    fn coarsen(&self, method: Method) {
         let mut status = lock(&self.shared.status);
-        *status = Status { method: status.method.max(method), coverage: self.meter.coverage };
+        status.coverage = self.meter.coverage;
+        if self.policy.phase() != Phase::Trace {
+            status.method = Method::Bursts;
+        }
     }
 
     /// Takes every probe out for as long as memleak is stopped.
@@ -261,7 +227,7 @@ impl<'a> Driver<'a> {
     }
 
     fn take_all_out(&mut self) {
-        self.coarsen(Method::Bursts);
+        lock(&self.shared.status).method = Method::Bursts;
         self.set(Watch::Off);
         self.finish_closing();
         let links = lock(&self.shared.heap.probes).set_closed(0..=u8::MAX);

@@ -2,24 +2,21 @@
 //! call: it is told of each [`Span`] and answers with a [`Phase`].
 //!
 //! The budget is an account. Time pays into it and every hit draws on it. While it is in credit the
-//! probes stay in; once it is overdrawn they sample, or come out until the debt is paid.
+//! probes stay in; once it is overdrawn they come out, and go back in for a burst when it can pay.
 
 use memleak_report::analysis::estimate::ratio;
-use memleak_report::model::Method;
 
 use super::span::Span;
 
 /// The share of the budget that is paid in. The rest is for what the costs leave out: a real server
-/// also pays for the caches that the probes displace, which can be a third as much again.
-const REFILL_SHARE: f64 = 0.7;
-/// Bursts spend this share of that while there is no leak to look for.
+/// also pays for the caches that the probes displace, which can be nearly half as much again.
+const REFILL_SHARE: f64 = 0.65;
+/// Bursts spend this share of that while there is no leak to look for, or a spike to make up for.
 const IDLE_SHARE: f64 = 0.3;
-/// A method is taken up only if it needs no more than this share of what is paid in.
+/// Every call is traced again only if that needs at most this share of what is paid in.
 const FITS: f64 = 0.8;
 /// How many allocations, and as many frees, a calm target may make at once and still be exact.
 const SPIKE_CALLS: f64 = 60_000.0;
-/// Recording fewer allocations than this share finds less than bursts do.
-const MIN_SHARE: f64 = 0.05;
 
 // Seconds.
 const WATCH: f64 = 0.02;
@@ -32,10 +29,11 @@ const MAX_SPIKE: f64 = 5.0;
 /// Lets a reading of the counters fall between continuous tracing and the first burst.
 const FIRST_REST: f64 = 1.1;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
-    /// The probes stay in, and record this share of the allocations.
-    Trace { share: f64 },
+    /// The probes stay in.
+    #[default]
+    Trace,
     /// They are in for a moment.
     Burst,
     /// Only frees are watched, for the sake of the blocks that were in use as tracing stopped.
@@ -44,12 +42,11 @@ pub enum Phase {
     Detached,
 }
 
+#[derive(Default)]
 pub struct Policy {
     /// Whether there is a leak to look for.
     pub is_hunting: bool,
     budget: f64,
-    /// Whether the policy chooses the sampling, which it does not if the user has.
-    may_sample: bool,
     phase: Phase,
     /// The CPU seconds that may be spent now.
     tokens: f64,
@@ -57,6 +54,8 @@ pub struct Policy {
     spare_calls: Option<f64>,
     /// For how long they have been drawn on, since they were last all there.
     spike_seconds: f64,
+    /// The CPU seconds that they have cost, and that have not been saved since.
+    spike_debt: f64,
     /// The last half second of tracing, and the last few of everything.
     traced: Span,
     lately: Span,
@@ -81,37 +80,12 @@ struct Rest {
 }
 
 impl Policy {
-    pub fn new(budget: f64, may_sample: bool, seed: u64) -> Self {
-        Self {
-            is_hunting: false,
-            budget,
-            may_sample,
-            phase: Phase::Trace { share: 1.0 },
-            tokens: 0.0,
-            spare_calls: None,
-            spike_seconds: 0.0,
-            traced: Span::default(),
-            lately: Span::default(),
-            current: Span::default(),
-            switching: Span::default(),
-            switch_cost: 0.0,
-            rest: Rest::default(),
-            calm: None,
-            backoff: 1.0,
-            random: fastrand::Rng::with_seed(seed),
-        }
+    pub fn new(budget: f64, seed: u64) -> Self {
+        Self { budget, backoff: 1.0, random: fastrand::Rng::with_seed(seed), ..Self::default() }
     }
 
     pub fn phase(&self) -> Phase {
         self.phase
-    }
-
-    pub fn method(&self) -> Method {
-        match self.phase {
-            Phase::Trace { share } if share < 1.0 => Method::Sampled,
-            Phase::Trace { .. } => Method::EveryCall,
-            _ => Method::Bursts,
-        }
     }
 
     /// The CPU seconds that the probes took in each second, when they were last fully on.
@@ -122,7 +96,7 @@ impl Policy {
     /// The seconds until the policy wants to hear again.
     pub fn wait(&self) -> f64 {
         match self.phase {
-            Phase::Trace { .. } => WATCH,
+            Phase::Trace => WATCH,
             Phase::Burst | Phase::FreesOnly => SLICE,
             Phase::Detached => self.rest_left().clamp(SLICE, MAX_WAIT),
         }
@@ -139,7 +113,7 @@ impl Policy {
         self.account(span);
         self.current += span;
         match self.phase {
-            Phase::Trace { share } => self.watch(span, share),
+            Phase::Trace => self.watch(span),
             Phase::Burst if self.is_over(self.quota(), MAX_BURST) => self.end_burst(),
             Phase::FreesOnly if self.is_over(self.quota() / 2.0, MAX_FREES_ONLY) => {
                 self.begin_rest()
@@ -156,7 +130,7 @@ impl Policy {
 
     /// The part of that which is spent.
     fn spending_rate(&self) -> f64 {
-        let is_idle = !self.is_hunting && self.method() == Method::Bursts;
+        let is_idle = self.phase != Phase::Trace && (!self.is_hunting || self.spike_debt > 0.0);
         self.refill_rate() * if is_idle { IDLE_SHARE } else { 1.0 }
     }
 
@@ -169,6 +143,7 @@ impl Policy {
     fn account(&mut self, span: Span) {
         self.lately.fade_into(span, 2.0);
         self.tokens += self.spending_rate() * span.seconds - span.cost;
+        self.spike_debt -= (self.refill_rate() - self.spending_rate()) * span.seconds;
         if let Some(calm) = &mut self.calm {
             *calm += span.seconds;
         }
@@ -183,26 +158,16 @@ impl Policy {
         self.current.cost >= cost || self.current.seconds >= seconds
     }
 
-    fn watch(&mut self, span: Span, share: f64) {
+    fn watch(&mut self, span: Span) {
         self.traced.fade_into(span, 0.5);
         self.absorb_spike(span);
-        // Sampling begins with an empty account, so it is allowed a small overdraft.
-        let overdrawn = self.tokens < if share < 1.0 { -self.quota() } else { 0.0 };
-        if share == 1.0 && !overdrawn {
-            return;
-        }
-        match self.share_that_fits(self.traced) {
-            Some(next) if !overdrawn || self.tokens > -self.quota() => {
-                self.phase = Phase::Trace { share: next };
-            }
-            _ => {
-                let relapse = self.current.seconds < 30.0;
-                self.backoff = if relapse { (2.0 * self.backoff).min(60.0) } else { 2.0 };
-                self.spare_calls = Some(0.0);
-                self.rest.seconds = FIRST_REST;
-                self.calm = None;
-                self.enter(Phase::FreesOnly);
-            }
+        let overdraft = if self.fits(self.traced) { self.quota() } else { 0.0 };
+        if self.tokens < -overdraft {
+            let relapse = self.current.seconds < 30.0;
+            self.backoff = if relapse { (2.0 * self.backoff).min(60.0) } else { 2.0 };
+            (self.spare_calls, self.calm) = (Some(0.0), None);
+            self.rest.seconds = FIRST_REST;
+            self.enter(Phase::FreesOnly);
         }
     }
 
@@ -218,6 +183,7 @@ impl Policy {
         let surplus = (self.tokens - self.quota()).max(0.0);
         let paid = (-self.tokens).clamp(0.0, spare * price);
         self.tokens += paid - surplus;
+        self.spike_debt = (self.spike_debt + paid - surplus).max(0.0);
         let calls = if price > 0.0 { (surplus - paid) / price } else { SPIKE_CALLS };
         let spare = (spare + calls).clamp(0.0, SPIKE_CALLS);
         self.spike_seconds += if paid > 0.0 { span.seconds } else { 0.0 };
@@ -228,21 +194,17 @@ impl Policy {
         }
     }
 
-    /// The share of allocations that could be recorded without a break under the load in `span`.
-    fn share_that_fits(&self, span: Span) -> Option<f64> {
-        let room = FITS * self.refill_rate() * span.seconds - (span.cost - span.walk_cost);
-        if !self.may_sample || span.walks == 0.0 {
-            return (room >= span.walk_cost).then_some(1.0);
-        }
-        let share = room / (span.allocations * span.walk_cost / span.walks);
-        (share >= MIN_SHARE).then_some(share.min(1.0))
+    /// Whether the load in `span` could be traced without a break.
+    fn fits(&self, span: Span) -> bool {
+        span.cost <= FITS * self.refill_rate() * span.seconds
     }
 
     fn end_burst(&mut self) {
         self.traced = self.current;
-        self.calm = self.share_that_fits(self.current).map(|_| self.calm.unwrap_or(0.0));
+        self.calm = self.fits(self.current).then(|| self.calm.unwrap_or(0.0));
         self.rest.seconds = 0.0;
-        self.enter(Phase::FreesOnly);
+        // Most bursts that are aimed at a rare size record nothing, and have no free to wait for.
+        if self.current.walks > 0.0 { self.enter(Phase::FreesOnly) } else { self.begin_rest() }
     }
 
     fn begin_rest(&mut self) {
@@ -263,13 +225,11 @@ impl Policy {
         self.switch_cost += (self.switching.cost - self.switch_cost) / 4.0;
         self.switching = Span::default();
         self.tokens = self.tokens.min(1.5 * self.quota());
-        let calm = self.calm.is_some_and(|calm| calm >= self.backoff);
-        match self.share_that_fits(self.traced).filter(|_| calm) {
-            Some(share) => {
-                self.tokens = self.tokens.max(self.quota());
-                self.enter(Phase::Trace { share });
-            }
-            None => self.enter(Phase::Burst),
+        if self.calm.is_some_and(|calm| calm >= self.backoff) && self.fits(self.traced) {
+            self.tokens = self.tokens.max(self.quota());
+            self.enter(Phase::Trace);
+        } else {
+            self.enter(Phase::Burst);
         }
     }
 }

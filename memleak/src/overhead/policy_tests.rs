@@ -1,7 +1,5 @@
 //! The policy and the meter against a model of a loaded target.
 
-use memleak_report::model::Method;
-
 use super::coverage::CoverageMeter;
 use super::policy::{Phase, Policy};
 use super::span::Span;
@@ -20,16 +18,18 @@ struct Service {
     cores: f64,
     /// How long it takes to move the probes, during which they still trap.
     switch: f64,
+    /// The share of the allocations that a burst records.
+    aimed_at: f64,
     backlog: f64,
     total: Span,
     served: f64,
     burst_starts: Vec<f64>,
-    coarsest: Method,
+    has_had_bursts: bool,
 }
 
 impl Service {
     fn new(budget: f64, rate: f64) -> Self {
-        let mut policy = Policy::new(budget, true, 1);
+        let mut policy = Policy::new(budget, 1);
         policy.is_hunting = true;
         Self {
             policy,
@@ -38,11 +38,12 @@ impl Service {
             work: 2e-6,
             cores: 1.0,
             switch: 0.0005,
+            aimed_at: 1.0,
             backlog: 0.0,
             total: Span::default(),
             served: 0.0,
             burst_starts: Vec::new(),
-            coarsest: Method::EveryCall,
+            has_had_bursts: false,
         }
     }
 
@@ -60,11 +61,14 @@ impl Service {
             frees: requests * traps[1],
             walks: requests * recorded,
             cost: requests * price,
-            walk_cost: requests * recorded * WALK,
             fork_cost: 0.0,
         };
         self.total += span;
         span
+    }
+
+    fn is_in_bursts(&self) -> bool {
+        self.policy.phase() != Phase::Trace
     }
 
     /// Runs for `seconds`, and returns the share of a core that the probes took.
@@ -73,16 +77,16 @@ impl Service {
         while self.total.seconds < start.seconds + seconds {
             let (phase, wait) = (self.policy.phase(), self.policy.wait());
             let span = match phase {
-                Phase::Trace { share } => self.serve(wait, [1.0, 1.0], share),
-                Phase::Burst => self.serve(wait, [1.0, 1.0], 1.0),
+                Phase::Trace => self.serve(wait, [1.0, 1.0], 1.0),
+                Phase::Burst => self.serve(wait, [1.0, 1.0], self.aimed_at),
                 Phase::FreesOnly => self.serve(wait, [0.0, 1.0], 0.0),
                 Phase::Detached => self.serve(wait, [0.0, 0.0], 0.0),
             };
             self.meter.observe(phase, span);
             self.policy.observe(span);
-            self.coarsest = self.coarsest.max(self.policy.method());
+            self.has_had_bursts |= self.is_in_bursts();
             let next = self.policy.phase();
-            if std::mem::discriminant(&next) != std::mem::discriminant(&phase) {
+            if next != phase {
                 if next == Phase::Burst {
                     self.burst_starts.push(self.total.seconds);
                 }
@@ -96,22 +100,38 @@ impl Service {
 }
 
 #[test]
-fn it_takes_the_most_exact_method_that_fits_and_keeps_to_the_budget() {
-    for (rate, method) in [
-        (0.0, Method::EveryCall),
-        (4_300.0, Method::EveryCall),
-        (6_700.0, Method::Sampled),
-        (30_000.0, Method::Bursts),
-        (250_000.0, Method::Bursts),
-        (FLAT_OUT, Method::Bursts),
+fn it_traces_every_call_if_that_fits_and_keeps_to_the_budget() {
+    for (rate, fits) in [
+        (0.0, true),
+        (4_000.0, true),
+        (6_700.0, false),
+        (30_000.0, false),
+        (250_000.0, false),
+        (FLAT_OUT, false),
     ] {
         let mut service = Service::new(0.03, rate);
         service.run(30.0);
         let overhead = service.run(60.0);
-        assert_eq!((service.policy.method(), service.coarsest), (method, method), "{rate}");
-        assert!(overhead <= 0.03, "{rate}: {overhead}");
-        assert!(overhead > 0.013 || method == Method::EveryCall, "{rate}: {overhead}");
+        assert_eq!([service.is_in_bursts(), service.has_had_bursts], [!fits; 2], "{rate}");
+        assert!(overhead <= 0.03 && (overhead > 0.013 || fits), "{rate}: {overhead}");
     }
+}
+
+#[test]
+fn a_spike_that_lasts_is_made_up_for() {
+    let mut service = Service::new(0.03, 100.0);
+    service.run(0.1);
+    service.rate = 30_000.0;
+    assert!(service.run(15.0) < 0.03);
+    service.run(15.0);
+    assert!(service.run(30.0) > 0.017);
+}
+
+#[test]
+fn bursts_that_record_nothing_wait_for_no_frees() {
+    let mut service = Service { aimed_at: 0.0, ..Service::new(0.03, FLAT_OUT) };
+    service.run(60.0);
+    assert!(service.total.frees < 1.3 * service.total.allocations, "{:?}", service.total);
 }
 
 #[test]
@@ -122,7 +142,7 @@ fn a_spike_of_50_000_calls_is_exact_again_and_again() {
         service.backlog = 50_000.0;
         service.run(12.0);
     }
-    assert_eq!(service.coarsest, Method::EveryCall);
+    assert!(!service.has_had_bursts);
 }
 
 #[test]
@@ -131,7 +151,7 @@ fn a_load_that_is_a_little_too_high_is_no_spike() {
     service.run(1.0);
     service.rate = 7_000.0;
     service.run(7.0);
-    assert_ne!(service.policy.method(), Method::EveryCall);
+    assert!(service.is_in_bursts());
 }
 
 #[test]
@@ -149,11 +169,11 @@ fn it_steps_down_when_load_jumps_and_back_up_when_it_falls() {
     service.run(60.0);
     service.rate = FLAT_OUT;
     service.run(0.5);
-    assert_eq!(service.policy.method(), Method::Bursts);
+    assert!(service.is_in_bursts());
     assert!(service.run(30.0) <= 0.03);
     service.rate = 100.0;
     service.run(4.0);
-    assert_eq!(service.policy.method(), Method::EveryCall);
+    assert!(!service.is_in_bursts());
 }
 
 #[test]
@@ -183,17 +203,17 @@ fn slow_links_make_for_rarer_bursts_within_the_same_budget() {
     let mut service = Service { switch: 0.1, ..Service::new(0.03, FLAT_OUT) };
     assert!(service.run(300.0) <= 0.03);
     assert!((20..100).contains(&service.burst_starts.len()), "{:?}", service.burst_starts);
-    assert_eq!(service.coarsest, Method::Bursts);
+    assert!(service.has_had_bursts);
 }
 
 #[test]
 fn a_tiny_budget_rests_long_but_not_for_ever() {
     let mut service = Service::new(0.0001, FLAT_OUT);
     service.run(1.0);
-    assert_eq!(service.policy.method(), Method::Bursts);
+    assert!(service.is_in_bursts());
     service.rate = 0.0;
     service.run(300.0);
-    assert_eq!(service.policy.method(), Method::EveryCall);
+    assert!(!service.is_in_bursts());
 }
 
 #[test]
@@ -230,4 +250,12 @@ fn coverage_is_the_share_of_the_work_that_was_seen() {
         let error = service.meter.coverage.share() / (service.total.walks / service.served);
         assert!((error - 1.0).abs() < 0.1, "{rate}, {work}: {error}");
     }
+}
+
+#[test]
+fn a_target_that_falls_behind_in_a_burst_is_not_taken_to_be_slower() {
+    let mut service = Service { work: 0.5e-6, ..Service::new(0.03, 300_000.0) };
+    service.run(600.0);
+    let error = service.meter.coverage.share() / (service.total.walks / service.served);
+    assert!((error - 1.0).abs() < 0.1, "{error}");
 }

@@ -17,8 +17,6 @@ pub struct Span {
     pub walks: f64,
     /// CPU time taken by the probes and by moving them.
     pub cost: f64,
-    /// The part of `cost` that sampling can avoid.
-    pub walk_cost: f64,
     /// The part of `cost` that untraced children pay.
     pub fork_cost: f64,
 }
@@ -43,7 +41,6 @@ impl Span {
             frees: with(self.frees, other.frees),
             walks: with(self.walks, other.walks),
             cost: with(self.cost, other.cost),
-            walk_cost: with(self.walk_cost, other.walk_cost),
             fork_cost: with(self.fork_cost, other.fork_cost),
         };
     }

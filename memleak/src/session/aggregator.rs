@@ -14,10 +14,11 @@ use super::Plan;
 use super::hunter::Hunter;
 use super::mapping_bursts::{Facts, MappingBursts, Step};
 use super::objects::ObjectHunter;
+use super::recorded::Owners;
 use super::trace::Running;
 use super::tracer::{Reclaimer, Stacks, Thinner, Tracer};
 use crate::census::CensusWorker;
-use crate::overhead::Status;
+use crate::overhead::{Aim, Status};
 
 #[derive(Default)]
 pub struct ViewLevels {
@@ -47,6 +48,7 @@ pub struct Aggregator {
     pub allocations: f64,
     /// `None` while every call is sure to be recorded.
     estimator: Option<Estimator>,
+    owners: Owners,
     lost_life_events: u64,
 }
 
@@ -67,6 +69,7 @@ impl Aggregator {
             coverage: 1.0,
             allocations: 0.0,
             estimator: (!plan.budget.is_exact()).then(Estimator::default),
+            owners: Owners::default(),
             lost_life_events: 0,
         }
     }
@@ -80,25 +83,25 @@ impl Aggregator {
         let lost = tracer.maps.counters()?.lost_life_events;
         let usage = tracer.tick(std::mem::replace(&mut self.lost_life_events, lost) != lost)?;
         self.usage = usage.or(self.usage);
-        if let Some([start, end]) = usage {
-            let gained = end.footprint_bytes() as f64 - start.footprint_bytes() as f64;
-            self.footprint.push(self.began.elapsed().as_secs_f64(), gained);
-        }
+        usage
+            .iter()
+            .for_each(|&it| self.footprint.push_usage(self.began.elapsed().as_secs_f64(), it));
         let usage = self.usage.map(|[_, end]| end);
         let (reading, status) =
             controller.between_bursts(|| tracer.maps.reading(self.began.elapsed().as_secs_f64()));
         let reading = reading?;
         let mut blocks = self.block_levels(&reading, status);
         let census = running.census.as_ref().and_then(CensusWorker::judged);
+        let (seconds, coverage) = (reading.seconds, status.coverage);
+        self.owners.refresh(tracer, seconds);
         if status.method == Method::Bursts {
-            if let Some(bytes) =
-                running.census.as_ref().and_then(|it| it.live_bytes(&tracer.allocators()))
-            {
-                bounds::fit_into_census(&mut blocks, bytes);
-            }
-            self.hunter.tick(running, census.as_ref(), reading.seconds, status.coverage)?;
+            let live_bytes = census.as_ref().and_then(|it| it.live_bytes(&tracer.allocators()));
+            live_bytes.into_iter().for_each(|bytes| bounds::fit_into_census(&mut blocks, bytes));
+            self.hunter.tick(running, &mut self.owners, census.as_deref(), seconds, coverage)?;
+            let otherwise = if live_bytes.is_some() { Aim::Nothing } else { Aim::Everything };
+            controller.set_aim(self.hunter.classes().copied().map_or(otherwise, Aim::Classes));
         }
-        self.objects.tick(running, census.as_ref(), reading.seconds, status.coverage)?;
+        self.objects.tick(running, &mut self.owners, census.as_deref(), seconds, coverage)?;
         tracer.refresh_regions(thorough);
         let views = tracer.views();
         let burst = self.mapping_bursts.window(reading.seconds);
@@ -157,7 +160,7 @@ impl Aggregator {
                 tracer.trace_regions(&[View::Mmap])
             }
             Step::End => tracer.end_regions(),
-            Step::Wait | Step::Forget => Ok(()),
+            Step::Wait => Ok(()),
         }
     }
 

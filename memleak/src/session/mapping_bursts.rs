@@ -16,8 +16,6 @@ pub enum Step {
     Wait,
     Begin,
     End,
-    /// The last burst's figures are out of date.
-    Forget,
 }
 
 /// What a tick knows.
@@ -65,9 +63,10 @@ impl MappingBursts {
                 self.doublings += i32::from(!facts.site_grows);
                 Step::End
             }
+            // The last burst's figures are out of date.
             (Some(_), Some(_)) if !facts.mappings_grow => {
                 (self.began, self.ended) = (None, None);
-                Step::Forget
+                Step::Wait
             }
             _ if facts.mappings_grow && !facts.site_grows && facts.seconds >= self.next => {
                 (self.began, self.ended) = (Some((facts.seconds, facts.cpu)), None);
@@ -116,6 +115,7 @@ mod tests {
         let steps = ticks.map(|(mappings_grow, site_grows)| {
             bursts.step(Facts { mappings_grow, site_grows, ..Facts::default() })
         });
-        assert_eq!(steps, [Step::Wait, Step::Begin, Step::End, Step::Wait, Step::Forget]);
+        assert_eq!(steps, [Step::Wait, Step::Begin, Step::End, Step::Wait, Step::Wait]);
+        assert_eq!(bursts.window(0.0), None);
     }
 }

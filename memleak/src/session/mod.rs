@@ -12,6 +12,7 @@ mod observer;
 mod plan;
 mod polling;
 mod pressure;
+mod recorded;
 #[cfg(test)]
 mod tests;
 mod trace;

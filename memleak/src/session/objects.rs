@@ -4,13 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use memleak_common::accounting::BlockKey;
+use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
-use memleak_common::control::Weight;
 use memleak_common::object::Object;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
-use memleak_process::clock::monotonic_now;
 use memleak_process::memory::LiveMemory;
 use memleak_process::runtime::tracing::Tracing;
 use memleak_report::analysis::SiteKey;
@@ -18,7 +16,9 @@ use memleak_report::analysis::estimate::Coverage;
 use memleak_report::analysis::hunt::{self, Head, Hunt, Recorded};
 use memleak_report::model::{Census, Site};
 use rustc_hash::FxHashMap;
+use zerocopy::FromZeros;
 
+use super::recorded::Owners;
 use super::trace::Running;
 use super::views::Counted;
 
@@ -50,6 +50,7 @@ impl ObjectHunter {
     pub fn tick(
         &mut self,
         running: &Running,
+        owners: &mut Owners,
         census: Option<&Census>,
         seconds: f64,
         coverage: Coverage,
@@ -61,7 +62,7 @@ impl ObjectHunter {
         let is_counted = coverage.traced_seconds + coverage.untraced_seconds > 0.0;
         let coverage =
             if is_counted { coverage } else { Coverage { traced_seconds: seconds, ..coverage } };
-        self.alive = self.take_stock(running, seconds)?;
+        self.alive = self.take_stock(running, owners, seconds)?;
         let classes = self.sought.values().map(|it| it.class).collect();
         // An object that is among these has not been freed, whatever it contains by now.
         self.hunt.observe(seconds, coverage, &classes, &self.alive, |_| Some(Head::default()));
@@ -106,42 +107,36 @@ impl ObjectHunter {
     }
 
     /// Returns the recorded objects that are sought and alive, and drops the other records.
-    fn take_stock(&mut self, running: &Running, seconds: f64) -> Result<Vec<Recorded>> {
+    fn take_stock(
+        &mut self,
+        running: &Running,
+        owners: &mut Owners,
+        seconds: f64,
+    ) -> Result<Vec<Recorded>> {
         let maps = &running.tracer.maps;
         let mut records = BTreeMap::<AddressSpaceId, Vec<_>>::new();
         maps.objects
             .for_each(|&key, &it| records.entry(key.space_id).or_default().push((key, it)))?;
-        let pids: FxHashMap<_, _> =
-            running.tracer.running().iter().map(|&(pid, id)| (id, pid)).collect();
-        self.types.retain(|key, _| pids.contains_key(&key.space_id));
+        self.types.retain(|key, _| owners.pid(key.space_id).is_some());
 
-        let (now, mut alive, mut kept) = (monotonic_now(), Vec::new(), FxHashMap::default());
+        let (mut alive, mut kept) = (Vec::new(), FxHashMap::default());
         for (space_id, mut records) in records {
-            let pid = pids.get(&space_id).copied();
-            let memory = pid.and_then(|pid| LiveMemory::open(pid).ok());
-            if let Some(memory) = &memory {
-                self.learn_types(running, memory, &records);
-            }
+            owners.pid(space_id).inspect(|&pid| self.learn_types(running, pid, &records));
             records.sort_unstable_by_key(|(_, object)| object.born);
-            for (key, object) in records {
-                let age = now.saturating_sub(object.born) as f64 / 1e9;
-                let kept = kept.entry((space_id, object.stack)).or_insert(0);
-                let sought = self.types.get(&BlockKey::new(space_id, object.r#type));
-                if let (Some(pid), Some(memory), Some(Some(sought))) = (pid, &memory, sought)
-                    && (*kept < MAX_KEPT || age < SHOWN_SECONDS)
-                    && (sought.tracing.type_of)(memory, key.address) == Some(object.r#type)
+            for (key, Object { born, stack, r#type, weight, .. }) in records {
+                let kept = kept.entry((space_id, stack)).or_insert(0);
+                if let Some(&Some(Sought { tracing, class, size })) =
+                    self.types.get(&BlockKey::new(space_id, r#type))
+                    && let Some(object) = owners.recorded(
+                        &key,
+                        &Block { size, born, stack, weight, class, ..Block::new_zeroed() },
+                    )
+                    && (*kept < MAX_KEPT || seconds - object.born < SHOWN_SECONDS)
+                    && let Some(memory) = owners.memory(object.pid)
+                    && (tracing.type_of)(memory, key.address) == Some(r#type)
                 {
                     *kept += 1;
-                    alive.push(Recorded {
-                        pid,
-                        address: key.address,
-                        size: sought.size,
-                        stamp: object.born,
-                        born: seconds - age,
-                        stack: object.stack,
-                        class: sought.class,
-                        weight: f64::from(object.weight.0) / f64::from(Weight::ONE.0),
-                    });
+                    alive.push(object);
                 } else {
                     maps.objects.remove(&key)?;
                 }
@@ -151,20 +146,14 @@ impl ObjectHunter {
     }
 
     /// Names the types that are new in one process, and has the probes pass over those not sought.
-    fn learn_types(
-        &mut self,
-        running: &Running,
-        memory: &LiveMemory,
-        records: &[(BlockKey, Object)],
-    ) {
+    fn learn_types(&mut self, running: &Running, pid: u32, records: &[(BlockKey, Object)]) {
         let keys = records.iter().map(|(key, object)| (key.space_id, object.r#type));
         let is_new = |&(id, at): &(_, _)| !self.types.contains_key(&BlockKey::new(id, at));
         let new: BTreeSet<_> = keys.filter(is_new).collect();
         let addresses: Vec<_> = new.iter().map(|&(_, address)| address).collect();
-        let mut runtimes = Tracing::ALL.into_iter().filter(|_| !new.is_empty());
-        let Some(names) = runtimes.find_map(|it| (it.type_names)(memory, &addresses)) else {
-            return;
-        };
+        let Some(Ok(memory)) = (!new.is_empty()).then(|| LiveMemory::open(pid)) else { return };
+        let names = Tracing::ALL.into_iter().find_map(|it| (it.type_names)(&memory, &addresses));
+        let Some(names) = names else { return };
         for ((space_id, address), name) in new.into_iter().zip(names) {
             let (key, sought) =
                 (BlockKey::new(space_id, address), name.and_then(|it| self.sought.get(&it)));

@@ -55,10 +55,9 @@ impl Polling {
 impl State {
     fn tick(&mut self) {
         self.processes.poll();
-        if let Some([start, end]) = self.processes.usage() {
-            let gained = end.footprint_bytes() as f64 - start.footprint_bytes() as f64;
-            self.footprint.push(self.began.elapsed().as_secs_f64(), gained);
-            self.usage = Some([start, end]);
+        if let Some(usage) = self.processes.usage() {
+            self.footprint.push_usage(self.began.elapsed().as_secs_f64(), usage);
+            self.usage = Some(usage);
         }
     }
 }

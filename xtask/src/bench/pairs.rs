@@ -17,6 +17,10 @@ enum Tracer {
     Floor,
     Bcc,
     Memleak,
+    /// The same two when all calls are turned away, as most are in a burst that is aimed.
+    TurningAway {
+        is_empty: bool,
+    },
 }
 
 pub fn against_bcc(bench: &Bench) -> Result<()> {
@@ -29,10 +33,15 @@ pub fn against_bcc(bench: &Bench) -> Result<()> {
         (&program, Tracer::Bcc),
         (&rebuilt, Tracer::Bcc),
         (&program, Tracer::Memleak),
+        (&program, Tracer::TurningAway { is_empty: true }),
+        (&program, Tracer::TurningAway { is_empty: false }),
     ];
     let results =
         bench.alternate(&variants, |&(program, tracer)| measure(bench, program, tracer))?;
-    let [untraced, floor, bcc, bcc_rebuilt, ours] = results.as_flattened() else { unreachable!() };
+    let [untraced, floor, bcc, bcc_rebuilt, ours, declining, turned_away] = results.as_flattened()
+    else {
+        unreachable!()
+    };
 
     let mut table = Table::new("A malloc/free pair, 16 frames deep", &["Tracer", "ns", "Ratio"]);
     table.row(&[&"none", untraced, &""]);
@@ -45,6 +54,13 @@ pub fn against_bcc(bench: &Bench) -> Result<()> {
         table.row(&[&name, cost, &format!("over memleak: {over_ours}")]);
     }
     table.row(&[&"`memleak --exact`, whole stacks", ours, &""]);
+    table.row(&[&"memleak, turning both calls away", turned_away, &""]);
+    let over_floor = Goal::AtMost(1.2).show(turned_away.over(declining));
+    table.row(&[
+        &"empty probes that decline the return",
+        declining,
+        &format!("memleak over this: {over_floor}"),
+    ]);
     table.print();
     Ok(())
 }
@@ -99,6 +115,12 @@ fn measure(bench: &Bench, program: &Program, tracer: Tracer) -> Result<[f64; 1]>
         Tracer::Floor => {
             let _probes = Memleak::attach(target.pid(), &["--exact", "--empty-probes"]);
             time(&mut target, pairs)
+        }
+        Tracer::TurningAway { is_empty } => {
+            let mut flags = vec!["--max-overhead", "off", "--census", "off", "-s", "1000000"];
+            flags.extend(is_empty.then_some("--empty-probes"));
+            let _probes = Memleak::attach(target.pid(), &flags);
+            time(&mut target, 5 * pairs)
         }
         Tracer::Bcc => {
             let _bcc = peers::bcc(target.pid(), &[], peers::NEVER)?;

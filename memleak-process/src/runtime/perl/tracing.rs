@@ -69,9 +69,13 @@ fn describe(memory: &dyn Memory, exports: &Exports) -> Recognised<source::Interp
 }
 
 fn type_of(memory: &dyn Memory, value: u64) -> Option<u64> {
-    let head = Some(Head::new(memory.words(value))).filter(Head::is_live)?;
+    let head = Some(Head::new(memory.recent_words(value))).filter(Head::is_live)?;
     let is_blessed = head.flags & IS_BLESSED != 0;
-    Some(if is_blessed { memory.word(head.body + STASH) } else { head.r#type().into() })
+    Some(if is_blessed {
+        memory.recent_words::<1>(head.body + STASH)[0]
+    } else {
+        head.r#type().into()
+    })
 }
 
 fn type_names(memory: &dyn Memory, types: &[u64]) -> Option<Names> {

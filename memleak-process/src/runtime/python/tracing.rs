@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 
 use super::classes::Classes;
 use super::interpreter::{self, Interpreter};
-use super::layout::{Layout, OB_TYPE};
+use super::layout::Layout;
 use super::values::Values;
 use crate::memory::{Memory, RangeSet, WORD};
 use crate::runtime::reader::{Reader, pointer};
@@ -149,8 +149,8 @@ fn offsets(memory: &dyn Memory, runtime: u64, layout: &Layout) -> Option<probes:
 
 /// In place of its count a freed object has 0, or a link to the next free block.
 fn type_of(memory: &dyn Memory, object: u64) -> Option<u64> {
-    let count = memory.word(object);
-    (count as u32 != 0 && count >> 32 & 0xffff == 0).then(|| memory.word(object + OB_TYPE))
+    let [count, r#type] = memory.recent_words(object);
+    (count as u32 != 0 && count >> 32 & 0xffff == 0).then_some(r#type)
 }
 
 fn type_names(memory: &dyn Memory, types: &[u64]) -> Option<Names> {
