@@ -1,7 +1,6 @@
 """A shop that remembers every visitor, unless it is healthy."""
 
 import json
-import os
 import random
 
 import field
@@ -54,16 +53,3 @@ class Shop:
             "holder": "shop.KNOWN_VISITORS",
             "innocent": ["render_page"],
         }
-
-
-def application(seed, variant):
-    """For a WSGI server. A reply's `Truth` header has what that one request leaked."""
-    random.seed(seed)
-    shop = Shop(variant != "healthy")
-    truth = json.dumps({**shop.truth(), "leaked_bytes": shop.bytes_per_visit})
-
-    def respond(_environment, start_response):
-        start_response("200 OK", [("Truth", truth), ("Worker", str(os.getpid()))])
-        return [shop.handle().encode()]
-
-    return respond

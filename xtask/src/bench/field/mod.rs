@@ -24,9 +24,12 @@ use crate::debian;
 const PACKAGES: &[&str] = &[
     "default-jdk-headless",
     "gunicorn",
+    "libmojolicious-perl",
     "libssl-dev",
     "php-cli",
     "python3-dev",
+    "python3-django",
+    "python3-flask",
     "redis-tools",
     "ruby",
 ];

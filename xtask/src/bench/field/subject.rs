@@ -22,7 +22,8 @@ pub enum Source {
     /// An interpreter and its script.
     Script(&'static str, &'static str),
     Python,
-    Gunicorn,
+    /// A server of `web_clients.py`.
+    Web,
     Java,
     Redis,
 }
@@ -66,7 +67,7 @@ impl Subject {
                 command.env("PYTHONPATH", python_extension()?.parent().context("no folder")?);
                 command
             }
-            Source::Gunicorn => script(PYTHON, "gunicorn_clients.py"),
+            Source::Web => script(PYTHON, "web_clients.py"),
             Source::Redis => {
                 let mut command = script(PYTHON, "redis_clients.py");
                 command.env("REDIS_PORT", redis.insert(Redis::start()).port.to_string());
@@ -84,10 +85,10 @@ impl Subject {
         };
         command.args([&seed.to_string(), variant]).env("PYTHONDONTWRITEBYTECODE", "1");
         let program = Target::start(&mut command);
-        let has_workers = source == Source::Gunicorn;
+        let has_workers = source == Source::Web;
         let pid = match &redis {
             Some(redis) => redis.pid(),
-            None if has_workers => *children(program.pid()).first().context("gunicorn ended")?,
+            None if has_workers => *children(program.pid()).first().context("the server ended")?,
             None => program.pid(),
         };
         Ok(Self { program, pid, has_workers, _redis: redis, _classes: classes })
