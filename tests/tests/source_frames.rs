@@ -82,7 +82,7 @@ fn perls_stacks_are_its_tracebacks_with_native_callers_in_their_place() {
     assert!(text.contains("frames.pl:23") && !text.contains("Perl_runops"), "{text}");
 }
 
-mod host {
+mod python {
     use std::io::Write;
 
     use memleak_tests::Program;
@@ -94,7 +94,7 @@ mod host {
     }
 
     #[test]
-    fn pythons_stacks_are_its_tracebacks_and_its_own_functions_fold_away() {
+    fn stacks_are_its_tracebacks_and_its_own_functions_fold_away() {
         let (report, planted) = planted(python());
         assert_agrees(&report, &planted);
         let text = text(&report);
@@ -126,12 +126,30 @@ mod host {
     }
 
     #[test]
-    fn a_growing_perl_package_gets_its_line_and_its_arenas_blame_nobody() {
-        assert_finds(perl(), "instance", "Shop::Visitor", &["--exact"]);
+    fn a_growing_class_gets_its_line_within_the_budget() {
+        assert_finds(python(), "instance", "__main__.Visitor", &[]);
     }
 
     #[test]
-    fn a_growing_python_class_gets_its_line_within_the_budget() {
-        assert_finds(python(), "instance", "__main__.Visitor", &[]);
+    fn so_does_a_class_that_has_an_init_method() {
+        assert_finds(python(), "initialised", "__main__.Order", &[]);
+    }
+
+    #[test]
+    fn so_do_literals() {
+        std::thread::scope(|scope| {
+            for kind in ["dict", "list", "tuple"] {
+                scope.spawn(move || assert_finds(python(), kind, kind, &[]));
+            }
+        });
+    }
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn a_growing_perl_package_gets_its_line_and_its_arenas_blame_nobody() {
+        assert_finds(perl(), "instance", "Shop::Visitor", &["--exact"]);
     }
 }

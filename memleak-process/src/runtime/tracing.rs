@@ -41,6 +41,11 @@ pub enum Hook {
     FreesWithReferent(u8),
     /// The symbol is a table. This far into it is a function that frees its first argument.
     FreesThrough(u64),
+    /// The same for a function that returns the object.
+    ReturnsThrough(u64),
+    /// There is no symbol, and the name is only a label. The object is returned by those of the
+    /// eval loop's callees that call this function, which must be in a family too.
+    ReturnsInCallersOf(&'static str),
 }
 
 impl Tracing {

@@ -82,8 +82,15 @@ class Visitor:
     pass
 
 
+class Order:
+    def __init__(self, number):
+        self.is_open = True
+
+
 MAKERS = {
     "instance": lambda number: Visitor(),
+    "initialised": lambda number: Order(number),
+    "tuple": lambda number: (kept, number > 0, None),
     "str": lambda number: f"visitor {number:>200}",
     "dict": lambda number: {"known": True},
     "list": lambda number: [None, None],

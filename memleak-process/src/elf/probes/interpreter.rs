@@ -1,6 +1,6 @@
 //! An interpreter's eval loop, and the probes on its functions that make and free objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::Result;
@@ -11,11 +11,13 @@ use super::entry::{self, ProbePoint};
 use super::graph::Explorer;
 use super::{Probe, exits};
 use crate::elf::arch::{Flow, Target};
-use crate::elf::file::{Elf, Symbol, SymbolKind};
+use crate::elf::file::{Elf, Symbol, SymbolKind, Symbols};
 use crate::runtime::tracing::{Hook, Tracing};
 
 /// Code that the eval loop jumps into from so many places is a piece of it, split off as cold.
 const MIN_JUMPS: usize = 4;
+/// A larger function does more than make one object.
+const MAX_HELPER_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug)]
 pub struct InterpreterCode {
@@ -35,12 +37,38 @@ pub fn discover(elf: &Elf, tracing: &Tracing) -> Result<Option<InterpreterCode>>
 
     let mut probes = Vec::new();
     for (name, hook) in functions {
-        let points = symbols.get(name).and_then(|&symbol| points(&explorer, symbol, hook));
-        probes.extend(points.into_iter().flatten().filter_map(|(address, cookie)| {
+        let found = match hook {
+            Hook::ReturnsInCallersOf(callee) => helpers(&explorer, &symbols, *eval_loop, callee),
+            _ => symbols.get(name).copied().into_iter().collect(),
+        };
+        let points = found.into_iter().filter_map(|symbol| points(&explorer, symbol, hook));
+        probes.extend(points.flatten().filter_map(|(address, cookie)| {
             Some(Probe { offset: elf.code_from(address)?.offset, cookie, function: name.into() })
         }));
     }
     Ok(Some(InterpreterCode { eval_loop: pieces(&explorer, *eval_loop), probes }))
+}
+
+/// The functions, other than those in `symbols`, that the eval loop calls and that call `callee`.
+fn helpers(explorer: &Explorer, symbols: &Symbols, eval_loop: Symbol, callee: &str) -> Vec<Symbol> {
+    let Some(callee) = symbols.get(callee) else { return Vec::new() };
+    let end = eval_loop.address.saturating_add(eval_loop.size);
+    let instructions = explorer.code.from(eval_loop.address).take_while(|it| it.end <= end);
+    let called = instructions.filter_map(|instruction| match instruction.flow {
+        Flow::Call(Target::Address(address)) => Some(address),
+        _ => None,
+    });
+    let is_helper = |&address: &u64| {
+        symbols.values().all(|symbol| symbol.address != address)
+            && explorer
+                .extent(address)
+                .is_some_and(|it| it.start == address && it.end - it.start <= MAX_HELPER_BYTES)
+            && explorer
+                .explore(Symbol::function_at(address))
+                .callees()
+                .any(|it| it == callee.address)
+    };
+    called.collect::<BTreeSet<_>>().into_iter().filter(is_helper).map(Symbol::function_at).collect()
 }
 
 fn pieces(explorer: &Explorer, function: Symbol) -> Vec<Range<u64>> {
@@ -61,7 +89,7 @@ fn pieces(explorer: &Explorer, function: Symbol) -> Vec<Range<u64>> {
 fn points(explorer: &Explorer, symbol: Symbol, hook: Hook) -> Option<Vec<ProbePoint>> {
     let elf = explorer.code.elf;
     let function = match hook {
-        Hook::FreesThrough(offset) => {
+        Hook::FreesThrough(offset) | Hook::ReturnsThrough(offset) => {
             let field = elf.loaded_from(symbol.address.checked_add(offset)?)?;
             let address =
                 u64::from_le_bytes(elf.reader.read(field.offset, 8).ok()?.try_into().ok()?);
@@ -86,7 +114,9 @@ fn points(explorer: &Explorer, symbol: Symbol, hook: Hook) -> Option<Vec<ProbePo
         )
     };
     match hook {
-        Hook::Returns => at_exits(Yields::Pointer),
+        Hook::Returns | Hook::ReturnsThrough(_) | Hook::ReturnsInCallersOf(_) => {
+            at_exits(Yields::Pointer)
+        }
         Hook::Pushes => at_exits(Yields::Status),
         Hook::Frees(argument) => at_entry(argument, Yields::Pointer),
         Hook::FreesWithReferent(argument) => at_entry(argument, Yields::Status),

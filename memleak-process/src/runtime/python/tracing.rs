@@ -11,7 +11,9 @@ use super::layout::Layout;
 use super::values::Values;
 use crate::memory::{Memory, RangeSet, WORD};
 use crate::runtime::reader::{Reader, pointer};
-use crate::runtime::tracing::Hook::{Frees, FreesThrough, Returns};
+use crate::runtime::tracing::Hook::{
+    Frees, FreesThrough, Returns, ReturnsInCallersOf, ReturnsThrough,
+};
 use crate::runtime::tracing::{Family, Hook, Names, Tracing};
 use crate::runtime::{Exports, Recognised};
 
@@ -26,6 +28,8 @@ pub const TRACING: Tracing = Tracing {
 
 /// A type's `tp_dealloc`, which also sees the objects that it keeps for reuse.
 const DEALLOCATES: Hook = FreesThrough(48);
+/// A type's `tp_new`.
+const CONSTRUCTS: Hook = ReturnsThrough(312);
 
 /// An optimised build has pymalloc inlined into every constructor, so those are probed instead.
 const FAMILIES: &[Family] = &[
@@ -33,7 +37,8 @@ const FAMILIES: &[Family] = &[
         type_name: None,
         functions: &[
             ("PyType_GenericAlloc", Returns),
-            ("_PyType_NewManagedObject", Returns),
+            ("PyBaseObject_Type", CONSTRUCTS),
+            ("_PyType_AllocNoTrack", Returns),
             ("_PyObject_New", Returns),
             ("_PyObject_NewVar", Returns),
             ("_PyObject_GC_New", Returns),
@@ -75,6 +80,8 @@ const FAMILIES: &[Family] = &[
             ("PyDict_Copy", Returns),
             ("_PyDict_NewPresized", Returns),
             ("_PyDict_FromItems", Returns),
+            ("BUILD_MAP", ReturnsInCallersOf("_PyObject_GC_New")),
+            ("_Py_BuildMap_StackRefSteal", Returns),
             ("PyType_GenericAlloc", Returns),
             ("PyDict_Type", DEALLOCATES),
         ],
@@ -83,6 +90,7 @@ const FAMILIES: &[Family] = &[
         type_name: Some("list"),
         functions: &[
             ("PyList_New", Returns),
+            ("_PyList_FromArraySteal", Returns),
             ("_PyList_FromStackRefStealOnSuccess", Returns),
             ("PyType_GenericAlloc", Returns),
             ("PyList_Type", DEALLOCATES),
@@ -94,6 +102,8 @@ const FAMILIES: &[Family] = &[
             ("PyTuple_New", Returns),
             ("PyTuple_Pack", Returns),
             ("PyList_AsTuple", Returns),
+            ("BUILD_TUPLE", ReturnsInCallersOf("_PyObject_GC_NewVar")),
+            ("_PyTuple_FromArraySteal", Returns),
             ("_PyTuple_FromStackRefStealOnSuccess", Returns),
             ("PyTuple_Type", DEALLOCATES),
         ],
