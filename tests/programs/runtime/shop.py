@@ -27,6 +27,14 @@ class Price(float):
     pass
 
 
+class Code(int):
+    pass
+
+
+class Slogan(str):
+    pass
+
+
 class Till:
     class Receipt:
         pass
@@ -79,6 +87,13 @@ def plant(number):
     threading.Thread(target=serve, args=(number, ready), daemon=True).start()
     ready.wait()
     BLOBS.extend(Größe() for _ in range(number))
+
+
+def tagged(number):
+    for index in range(number):
+        for value in Code(index), Slogan(index):
+            vars(value)["label"] = Label()
+            BLOBS.append(value)
 
 
 def blobs(number):

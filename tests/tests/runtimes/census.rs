@@ -81,6 +81,16 @@ fn perls_values_are_groups_and_are_counted_once() {
 }
 
 #[test]
+fn all_that_a_perl_closure_allocates_is_counted_with_it() {
+    let in_malloc = |functions| {
+        let Whole(census, _) = Whole::of(&start(&mut perl(), functions));
+        census.groups.iter().filter(|it| it.heap == "glibc").map(|it| it.count).sum::<u64>()
+    };
+    let (before, after) = (in_malloc(&[]), in_malloc(&["cycles"]));
+    assert!(after < before + crate::PLANTED / 10, "{before} blocks, then {after}");
+}
+
+#[test]
 fn an_unsupported_runtime_is_a_diagnostic() {
     let Whole(census, _) = Whole::of(&start(python().env("PYTHONMALLOC", "debug"), &[]));
     assert!(census.diagnostics.iter().any(|note| matches!(note, Diagnostic::Runtime(_))));

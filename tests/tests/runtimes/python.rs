@@ -51,6 +51,13 @@ fn holders_are_named_in_pythons_terms() {
 }
 
 #[test]
+fn the_attributes_of_a_subclass_of_int_or_str_are_held() {
+    let holders = Holders::of(&live(&start(&mut python(), &["tagged"])));
+    let lost = ["dict", "shop.Label"].map(|name| holders.held(name).unreferenced_bytes);
+    assert!(lost.iter().all(|&bytes| bytes < 10_000), "{lost:?} bytes are called lost");
+}
+
+#[test]
 fn pymalloc_may_be_switched_off() {
     let target = start(python().env("PYTHONMALLOC", "malloc"), &["plant"]);
     assert_close(Counted::of(&live(&target)).group("shop.Visitor").count, PLANTED);

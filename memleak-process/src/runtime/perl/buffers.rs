@@ -1,4 +1,5 @@
-//! The blocks of `malloc`'s that belong to one value: a string, elements, buckets or a sub's pads.
+//! The blocks of `malloc`'s that belong to one value: a string, elements, buckets, or a sub's
+//! pads and file name.
 
 use rustc_hash::FxHashMap;
 
@@ -39,7 +40,7 @@ impl Values<'_> {
     /// The address of each, and the size that Perl asked for.
     pub fn buffers(&mut self, head: &Head) -> impl Iterator<Item = (u64, u64)> + use<> {
         let reader = &mut self.reader;
-        let mut buffers = [(0, 0); 2];
+        let mut buffers = [(0, 0); 3];
         match head.r#type() {
             PVAV => {
                 // `shift` moves the elements' start away from the block's.
@@ -53,7 +54,12 @@ impl Values<'_> {
             PVCV if reader.u32(head.body + CODE_FLAGS) & CODE_IS_NATIVE == 0 => {
                 let list = reader.pointer(head.body + CODE_PADS);
                 let pads = (reader.pointer(list + WORD), (u64::from(reader.u32(list)) + 1) * WORD);
-                buffers = [(list, PAD_LIST), pads];
+                buffers[..2].copy_from_slice(&[(list, PAD_LIST), pads]);
+                if reader.u32(head.body + CODE_FLAGS) & CODE_OWNS_FILE != 0
+                    && let Some(name) = reader.c_name_at(head.body + CODE_FILE)
+                {
+                    buffers[2] = (reader.pointer(head.body + CODE_FILE), name.len() as u64 + 1);
+                }
             }
             // A string that has lost its front does not point at its block.
             PV..=PVMG if head.flags & (IS_REFERENCE | STRING_IS_CUT) == 0 => {

@@ -68,6 +68,7 @@ pub const GLOB_FLAGS: u64 = 16;
 pub const OBJECT_FIELDS: u64 = 32;
 pub const CODE_CONSTANT: u64 = 40;
 pub const CODE_GLOB: u64 = 56;
+pub const CODE_FILE: u64 = 64;
 pub const CODE_PADS: u64 = 72;
 pub const CODE_OUTSIDE: u64 = 80;
 pub const CODE_FLAGS: u64 = 92;
@@ -76,6 +77,8 @@ pub const CODE_IS_NATIVE: u32 = 0x8;
 pub const CODE_OUTSIDE_IS_WEAK: u32 = 0x10;
 pub const CODE_RUNS_ONCE: u32 = 0x100;
 pub const CODE_HOLDS_GLOB: u32 = 0x400;
+/// With threads, each closure has a copy of its file's name.
+pub const CODE_OWNS_FILE: u32 = 0x1000;
 
 /// A sub's list of pads: the index of the last, their array, and two numbers.
 pub const PAD_LIST: u64 = 24;

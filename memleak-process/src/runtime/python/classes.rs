@@ -163,7 +163,11 @@ impl<'a> Classes<'a> {
     fn base(&mut self, mut class: u64) -> (Base, u64) {
         let reader = &mut self.values.reader;
         match reader.word(class + TP_FLAGS) {
-            flags if flags & (UNICODE_SUBCLASS | BYTES_SUBCLASS | LONG_SUBCLASS) != 0 => {
+            // A subclass may have attributes, as an `IntEnum` does.
+            flags
+                if flags & HAVE_GC == 0
+                    && flags & (UNICODE_SUBCLASS | BYTES_SUBCLASS | LONG_SUBCLASS) != 0 =>
+            {
                 return (Base::Leaf, 0);
             }
             flags if flags & LIST_SUBCLASS != 0 => return (Base::List, LIST_END),
