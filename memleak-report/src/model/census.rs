@@ -208,7 +208,11 @@ impl Group {
 
     /// Whether it is an interpreter's objects of one type.
     pub fn is_of_objects(&self) -> bool {
-        matches!(&*self.heap, "python" | "perl") && self.type_name.is_some()
+        self.is_in_interpreter() && self.type_name.is_some()
+    }
+
+    pub fn is_in_interpreter(&self) -> bool {
+        matches!(&*self.heap, "python" | "perl")
     }
 
     /// Whether nothing points to most of it.

@@ -34,6 +34,8 @@ struct Evidence {
     blocks: f64,
     /// The part of `live` that holds a runtime's objects.
     live_in_runtime: f64,
+    /// What an interpreter's growing groups have gained, by the census.
+    counted_in_runtime: f64,
     /// How far the heap has fallen from its peak.
     fallen: f64,
     mapped_by_allocator: f64,
@@ -58,6 +60,11 @@ impl Evidence {
                 evidence.live_in_runtime += live;
             }
         }
+        let groups = snapshot.census.iter().flat_map(|census| &census.groups);
+        let growing =
+            groups.filter(|it| it.is_in_interpreter() && it.judgement.verdict == Verdict::Growing);
+        evidence.counted_in_runtime =
+            growing.filter_map(|it| it.judgement.net_bytes).map(|it| it as f64).sum();
         // Mapping calls may have been traced for only a part of the window.
         let seen =
             snapshot.mmap.as_ref().map(|view| view.coverage).filter(|&it| it > 0.0).unwrap_or(1.0);
@@ -116,8 +123,9 @@ fn apportion(snapshot: &Snapshot, memory: &Memory, evidence: &Evidence) -> Growt
     let heap = snapshot.heap.is_some();
     let mappings = snapshot.mmap.is_some() || snapshot.brk.is_some();
 
-    let objects = take(evidence.live_in_runtime.min(evidence.live));
-    let live = take(evidence.live - objects as f64);
+    let traced_objects = evidence.live_in_runtime.min(evidence.live).max(0.0);
+    let objects = take(traced_objects.max(evidence.counted_in_runtime));
+    let live = take(evidence.live - traced_objects);
     let held = evidence.mapped_by_allocator - (live + objects) as f64;
     let retained = take(held.max(evidence.fallen));
     let runtime = objects + take(evidence.mapped_by_runtime);

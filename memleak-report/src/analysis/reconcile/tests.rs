@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Frame, Module, Released, Runtime, ViewKind};
+use crate::model::{Census, Frame, Group, Module, Released, Runtime, ViewKind};
 
 const MIB: u64 = 1 << 20;
 const MALLOC: &[&str] = &["libc.so.6:mmap", "libc.so.6:", "libc.so.6:malloc", "api:parse"];
@@ -68,6 +68,15 @@ fn retention_is_shown_by_the_heaps_peak_or_by_the_allocators_mappings() {
     case()
         .with(|_, heap| heap.as_mut().unwrap().sites[0].peak_bytes = Some(99 * MIB))
         .is(Some(Cause::Retained), "retention, not a leak");
+}
+
+#[test]
+fn what_the_census_sees_an_interpreter_gain_is_explained_without_a_site() {
+    let mut case = Case::grown(10).with(|memory, _| memory.runtime = Some(Runtime::Python));
+    let mut group = Group { heap: "python".into(), ..Group::default() };
+    (group.judgement.verdict, group.judgement.net_bytes) = (Verdict::Growing, Some(9 << 20));
+    case.0.census = Some(Census { groups: vec![group], ..Census::default() });
+    case.is(Some(Cause::Runtime), "9.0 MiB is in Python's own heap");
 }
 
 #[test]

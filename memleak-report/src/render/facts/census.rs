@@ -3,7 +3,7 @@
 use super::site::{holder_facts, peek_facts, verdict_fact};
 use super::{Fact, Tone, change, counted, rate, size};
 use crate::analysis::handover::heap_name;
-use crate::model::{Census, Finding, FindingCause, Group, Kind, Snapshot, Verdict};
+use crate::model::{Census, Finding, FindingCause, Group, Holding, Kind, Snapshot, Verdict};
 use crate::names::short_name;
 use crate::render::Stacks;
 use crate::units;
@@ -75,7 +75,12 @@ pub(super) fn finding(snapshot: &Snapshot, stacks: &Stacks, finding: &Finding) -
         what += &format!(" (+{} a second)", units::count(blocks.round() as u64));
     }
     let holding = lead.map(|lead| &lead.holding).or(site.map(|site| &site.holding));
-    let holders = holding.into_iter().flat_map(holder_facts);
+    let holders = holding.into_iter().flat_map(|holding| {
+        // The target runs while it is read, so a few blocks of a large group can look lost.
+        let is_stray = |lost: &u64| lead.is_some_and(|lead| *lost < lead.bytes / 1000);
+        let unreferenced_bytes = holding.unreferenced_bytes.filter(|lost| !is_stray(lost));
+        holder_facts(&Holding { unreferenced_bytes, ..holding.clone() })
+    });
     let mut lines: Vec<_> = holders.map(|fact| format!("{} {}", fact.label, fact.text)).collect();
     lines.extend(site.map(|site| {
         let place = stacks.own(site).first().and_then(|&frame| stacks.source(frame));
