@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask COMMAND`.
 
+mod apt;
 mod bench;
 mod cross;
 mod debian;

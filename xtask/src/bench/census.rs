@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use memleak_tests::{Memleak, Program, Redis, Report, workspace};
+use memleak_tests::{Memleak, Program, Redis, Report, Target, workspace};
 use procfs::process::{MMapPath, Process};
 
 use super::excess::{Excess, order};
@@ -22,6 +22,7 @@ const LARGE_BYTES: u64 = 1 << 30;
 const SMALL_BYTES: u64 = LARGE_BYTES / 10;
 /// What memleak may take whatever the heap's size.
 const MAX_BASE_MB: f64 = 64.0;
+const PYTHON_OBJECTS: u64 = 10_000_000;
 const REDIS_KEYS: u32 = 200_000;
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,7 @@ enum Work {
 pub fn run(bench: &Bench) -> Result<()> {
     debian::install(&[load::PACKAGES, &["time"]].concat())?;
     lists(bench)?;
+    python(bench)?;
     redis(bench)
 }
 
@@ -75,6 +77,27 @@ fn lists(bench: &Bench) -> Result<()> {
     searches.print();
     let scaling = Goal::AtMost(12.0).show(in_order[1].over(&in_order[0]));
     println!("\nTen times the heap, in order, takes this many times as long: {scaling}.");
+    Ok(())
+}
+
+fn python(bench: &Bench) -> Result<()> {
+    let script = workspace::sources().join("runtime/main.py");
+    let mut target = Target::start(Command::new("/usr/bin/python3").arg(script));
+    target.ask(&format!("orders {PYTHON_OBJECTS}"));
+    let results = bench.alternate(&[&["--no-holders"][..], &[]], |flags| {
+        let (counted, seconds) = timed(|| census(target.pid(), flags));
+        let (json, peak_mb) = counted?;
+        let first = &Report::parse(&json)["census"]["groups"][0];
+        ensure!(first["count"] == PYTHON_OBJECTS, "the objects are not the first group: {first}");
+        Ok([seconds, peak_mb])
+    })?;
+    let ([count, count_mb], [search, search_mb]) = (&results[0], &results[1]);
+    let mut table = Table::new("Ten million Python objects", &["Work", "Seconds", "Peak MB"]);
+    let (count, count_mb) =
+        (Goal::AtMost(3.0).show(count.median()), Goal::AtMost(MAX_BASE_MB).show(count_mb.median()));
+    table.row(&[&"Counting", &count, &count_mb]);
+    table.row(&[&"With holders", search, search_mb]);
+    table.print();
     Ok(())
 }
 

@@ -52,13 +52,15 @@ impl Guest {
         const BOTH: &[&str] = &["processes", "regions", "syscall_hooks", "kernel"];
         const OLDEST: &[&str] = &["accounting", "stacks"];
         const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
+        const ARM64: &[&str] =
+            &["accounting_threads", "stacks_names", "regions", "source_frames", "runtimes"];
         const REST: &[&str] =
             &["stacks_names", "processes_isolated", "out_of_memory", "source_frames"];
         match self {
             Self::Oldest | Self::Preemptible if all => [OLDEST, PREEMPTIBLE, BOTH, REST].concat(),
             Self::Oldest => [OLDEST, BOTH, &["out_of_memory", "source_frames"]].concat(),
             Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
-            Self::Arm64 => [OLDEST, &["accounting_threads", "stacks_names", "regions"]].concat(),
+            Self::Arm64 => [OLDEST, ARM64].concat(),
             Self::WithoutProbes => vec!["without_probes"],
             Self::Bare => Vec::new(),
         }

@@ -17,7 +17,7 @@ use self::guest::Guest;
 use self::image::Image;
 use crate::shell::{self, Run};
 use crate::toolchain::Arch;
-use crate::{cross, debian};
+use crate::{cross, debian, paths};
 
 /// Runs the tests in QEMU guests: on the oldest supported kernel, a preemptible one, and arm64.
 #[derive(clap::Args)]
@@ -94,6 +94,11 @@ fn full_image(guest: Guest, memleak: &Path, args: &Args) -> Result<Image> {
     if guest.arch() == Arch::host() {
         let modules = format!("/usr/lib/{}-linux-gnu/perl-base", guest.arch().name());
         ["/usr/bin/perl", &modules].iter().try_for_each(|path| image.add(path, Path::new(path)))?;
+    } else {
+        let root = packages::interpreters(guest.arch())?;
+        for file in paths::files_under(&root)?.iter().filter(|file| file.is_file()) {
+            image.add(Path::new("/").join(file.strip_prefix(&root)?), file)?;
+        }
     }
     image.write("/init", include_str!("init.sh"))?;
     let job = match &args.run {

@@ -1,13 +1,12 @@
-//! Debian's kernels and busybox for the guests: downloaded and unpacked, never installed.
+//! Debian's kernels, busybox and interpreters for the guests.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::apt::Apt;
 use crate::paths;
-use crate::shell::{self, Run};
+use crate::shell::Run;
 use crate::toolchain::Arch;
 
 /// The latest cloud kernel of a series such as `6.1`.
@@ -22,15 +21,33 @@ pub fn kernel(arch: Arch, series: &str) -> Result<PathBuf> {
         let package = latest.with_context(|| {
             format!("apt offers no package like {pattern}: add Debian 12 to its sources")
         })?;
-        apt.extract(package, "./boot/vmlinuz-*", entry)
+        apt.extract(&[package], "./boot/vmlinuz-*", entry)
     })?;
     only_file(&entry)
 }
 
 pub fn busybox(arch: Arch) -> Result<PathBuf> {
     only_file(&paths::cached(&format!("busybox-{}", arch.name()), |entry| {
-        Apt::new(arch, None)?.extract("busybox-static", "*/bin/busybox", entry)
+        Apt::new(arch, None)?.extract(&["busybox-static"], "*/bin/busybox", entry)
     })?)
+}
+
+/// A root with Perl and Python, and the libraries that the tests' scripts need.
+pub fn interpreters(arch: Arch) -> Result<PathBuf> {
+    const PACKAGES: &[&str] = &[
+        "libcrypt1",
+        "libexpat1",
+        "libffi8",
+        "libpython3.11-minimal",
+        "libpython3.11-stdlib",
+        "perl-base",
+        "python3-minimal",
+        "python3.11-minimal",
+        "zlib1g",
+    ];
+    paths::cached(&format!("interpreters-{}", arch.name()), |entry| {
+        Apt::new(arch, None)?.extract(PACKAGES, "./*", entry)
+    })
 }
 
 fn only_file(entry: &Path) -> Result<PathBuf> {
@@ -39,66 +56,4 @@ fn only_file(entry: &Path) -> Result<PathBuf> {
 
 fn numbers_in(name: &str) -> Vec<u32> {
     name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
-}
-
-/// The machine's apt sources with a state of our own, which needs neither root nor multiarch.
-struct Apt {
-    arch: Arch,
-    state: PathBuf,
-    /// In place of the machine's.
-    sources: Option<PathBuf>,
-}
-
-impl Apt {
-    /// Another `suite` than the machine's is taken from the machine's Debian mirror.
-    fn new(arch: Arch, suite: Option<&str>) -> Result<Self> {
-        let name = ["apt", arch.name()].into_iter().chain(suite).collect::<Vec<_>>().join("-");
-        let state = paths::cache()?.join(name);
-        paths::created(state.join("lists/partial"))?;
-        fs::write(state.join("status"), "")?;
-        let mut sources = None;
-        if let Some(suite) = suite {
-            let mut targets = Command::new("apt-get");
-            let mirrors =
-                targets.args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"]).read()?;
-            let mirror =
-                mirrors.lines().next().context("apt has no Debian mirror; run apt-get update")?;
-            let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
-            let list = sources.insert(state.join("sources.list"));
-            fs::write(list, format!("deb [{keys} check-valid-until=no] {mirror} {suite} main\n"))?;
-        }
-        let apt = Self { arch, state, sources };
-        apt.command("apt-get").args(["-qq", "update"]).run()?;
-        Ok(apt)
-    }
-
-    fn command(&self, program: &str) -> Command {
-        let (arch, state) = (self.arch.debian_name(), self.state.display());
-        let mut command = Command::new(program);
-        for option in [
-            format!("APT::Architecture={arch}"),
-            format!("APT::Architectures={arch}"),
-            format!("Dir::State={state}"),
-            format!("Dir::State::status={state}/status"),
-            format!("Dir::Cache={state}"),
-        ] {
-            command.args(["-o", &option]);
-        }
-        if let Some(list) = &self.sources {
-            let list = format!("Dir::Etc::SourceList={}", list.display());
-            command.args(["-o", &list, "-o", "Dir::Etc::SourceParts=/dev/null"]);
-        }
-        command
-    }
-
-    /// Unpacks the files of `package` that match `pattern` under `destination`.
-    fn extract(&self, package: &str, pattern: &str, destination: &Path) -> Result<()> {
-        shell::announce(&format!("Downloading {package}"));
-        let scratch = tempfile::tempdir()?;
-        self.command("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
-        let script =
-            r#"mkdir "$2" && dpkg-deb --fsys-tarfile *.deb | tar -xC "$2" --wildcards "$1""#;
-        let mut shell = Command::new("sh");
-        shell.args(["-c", script, "sh", pattern]).arg(destination).current_dir(&scratch).run()
-    }
 }

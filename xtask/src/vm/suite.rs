@@ -24,6 +24,10 @@ const HOST_ONLY: &str = "host::";
 /// them. Everything keeps its path, since the tests have those compiled in.
 pub fn install(image: &Image, guest: Guest, files: &[&str], filters: &[String]) -> Result<String> {
     let mut selection = vec!["--skip", HOST_ONLY];
+    // The other guests have only the host's Perl.
+    if guest != Guest::Arm64 {
+        selection.extend(["--skip", "python::"]);
+    }
     selection.extend(filters.iter().map(String::as_str));
 
     let native = build(shell::cargo().arg("test").args(test::WORKSPACE), files)?;
