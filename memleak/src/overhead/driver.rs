@@ -187,7 +187,7 @@ impl<'a> Driver<'a> {
         if matches!(next, Phase::Trace | Phase::Burst) {
             self.begin_epoch(next);
         }
-        self.meter.observe(Phase::FreesOnly, span);
+        self.meter.coverage.untraced_seconds += span.seconds;
         self.charge(span, cpu);
         Ok(())
     }
