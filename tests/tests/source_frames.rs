@@ -84,6 +84,7 @@ fn perls_stacks_are_its_tracebacks_with_native_callers_in_their_place() {
 
 mod python {
     use std::io::Write;
+    use std::{panic, thread};
 
     use memleak_tests::Program;
 
@@ -99,6 +100,17 @@ mod python {
         assert_agrees(&report, &planted);
         let text = text(&report);
         assert!(text.contains("frames.py:25") && !text.contains("_PyEval_EvalFrame"), "{text}");
+    }
+
+    #[test]
+    fn catch_shows_the_source_lines() {
+        let mut target = Target::start(python().arg("--plant"));
+        let flags = ["--size", "200000..209000", "--count", "1", "-p", &target.pid().to_string()];
+        let mut memleak = Memleak::start(Memleak::command().arg("catch").args(flags));
+        let file = NamedTempFile::new().unwrap();
+        target.ask(&format!("plant {}", file.path().display()));
+        let text = memleak.wait().stdout;
+        assert!(text.contains("frames.py:25") && text.contains("plant_all"), "{text}");
     }
 
     #[test]
@@ -137,11 +149,10 @@ mod python {
 
     #[test]
     fn so_do_literals() {
-        std::thread::scope(|scope| {
-            for kind in ["dict", "list", "tuple"] {
-                scope.spawn(move || assert_finds(python(), kind, kind, &[]));
-            }
-        });
+        let find = |kind| thread::spawn(move || assert_finds(python(), kind, kind, &[]));
+        for finder in ["dict", "list", "tuple"].map(find) {
+            finder.join().unwrap_or_else(|failure| panic::resume_unwind(failure));
+        }
     }
 }
 

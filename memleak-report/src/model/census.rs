@@ -231,6 +231,15 @@ impl Group {
             && self.count < other.count
     }
 
+    /// Whether its blocks differ from `other`'s only in looking like text, or in not doing so.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        let is_untyped = |it: &Self| it.type_name.as_deref().is_none_or(|name| name == "text");
+        (&self.heap, self.size) == (&other.heap, other.size)
+            && self.size.is_some()
+            && is_untyped(self)
+            && is_untyped(other)
+    }
+
     pub fn mean_size(&self) -> f64 {
         self.bytes as f64 / self.count.max(1) as f64
     }

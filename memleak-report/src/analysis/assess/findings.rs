@@ -62,7 +62,7 @@ fn are_related(snapshot: &Snapshot, (a, a_sites): &Fed, (b, b_sites): &Fed) -> b
     };
     a.part_of == Some(b.key)
         || shares_site
-        || a.is_oversize_of(b) && a_sites.is_empty()
+        || (a.is_oversize_of(b) || a.is_alike(b)) && a_sites.is_empty()
         || b.is_mapping()
             && (a.is_mapping() || b.is_thread_stacks() && a_sites.iter().any(starts_threads))
 }

@@ -2,7 +2,7 @@ use super::*;
 use crate::analysis::FootprintHistory;
 use crate::model::{
     Backing, Census, Cost, Exit, FindingCause, Group, Limit, LimitOwner, Method, Pattern, Process,
-    Runtime, Timeline, Usage, Window,
+    Runtime, SiteHash, Timeline, Usage, Window,
 };
 
 const FREE: u64 = 1 << 30;
@@ -74,6 +74,24 @@ fn anonymous_mappings_that_grow_are_the_heap_of_a_runtime_that_is_not_counted() 
         java.next.contains("the JVM's own heap, use `jcmd PID GC.class_histogram`"),
         "{java:?}"
     );
+}
+
+#[test]
+fn blocks_of_one_size_are_one_finding_though_some_look_like_text() {
+    let findings = |name: &str| {
+        let group = |key, type_name| Group {
+            key: SiteHash(key),
+            heap: "glibc".into(),
+            size: Some(4096),
+            type_name,
+            judgement: site(Pattern::Climbing, 32_768.0, 4096).judgement,
+            ..Group::default()
+        };
+        let groups = vec![group(1, None), group(2, Some(name.into()))];
+        let census = Some(Census { groups, ..Census::default() });
+        assessed(Snapshot { census, ..trace(|seconds| seconds * 65_536.0) }, 0.0).findings.len()
+    };
+    assert_eq!((findings("text"), findings("Session")), (1, 2));
 }
 
 #[test]

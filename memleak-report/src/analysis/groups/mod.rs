@@ -88,9 +88,29 @@ impl CensusHistory {
         }
         let live = self.history.judge_above(key(LIVE), footprint::THRESHOLD);
         census.live = Judgement { series: self.history.series(key(LIVE)), ..live };
+        self.follow_the_total(census);
         let seconds = self.history.timeline().seconds.into_iter();
         census.timeline = seconds.map(|at| ((at + self.start) * 1e3).round() / 1e3).collect();
         rank_groups(census);
+    }
+
+    /// If the heaps' total is growing and no groups account for that, the few that make up its gain
+    /// are held only to the total's threshold. A collector's swings would hide them for minutes.
+    fn follow_the_total(&self, census: &mut Census) {
+        let gain = |judgement: &Judgement| judgement.net_bytes.unwrap_or(0);
+        let judgements = census.groups.iter().map(|group| &group.judgement);
+        let explained: i64 = judgements.filter(|it| it.is_finding()).map(gain).sum();
+        let total = gain(&census.live);
+        if !census.live.is_finding() || explained >= total / 2 {
+            return;
+        }
+        let is_large = |it: &&mut Group| !it.is_mapping() && gain(&it.judgement) >= total / 4;
+        for group in census.groups.iter_mut().filter(is_large) {
+            let judgement = self.history.judge_above(key(group.key.0), footprint::THRESHOLD);
+            if judgement.is_finding() {
+                group.judgement = judgement;
+            }
+        }
     }
 
     fn judge_group(&self, group: &Group) -> Judgement {

@@ -75,6 +75,26 @@ fn a_slow_leak_shows_through_the_blocks_of_its_size() {
 }
 
 #[test]
+fn a_group_under_a_collectors_swings_grows_when_the_total_does() {
+    let is_growing = |seed, leak: f64| {
+        let (mut history, mut rng) = (CensusHistory::default(), fastrand::Rng::with_seed(seed));
+        let mut gained = 0.0;
+        for second in (0..60).map(f64::from) {
+            gained = leak * second + 10e6 * (rng.f64() - 0.5);
+            history.push(second, &[(1, gained), (LIVE, gained)].into_iter().collect());
+        }
+        let bytes = (50e6 + gained) as u64;
+        let group = Group { key: SiteHash(1), bytes, count: bytes / 20_000, ..Group::default() };
+        let mut census = Census { groups: vec![group], ..Census::default() };
+        history.judge(&mut census);
+        census.groups[0].judgement.is_finding()
+    };
+    let found = |leak| (0..20).filter(|&seed| is_growing(seed, leak)).count();
+    assert_eq!(found(0.0), 0);
+    assert!(found(400e3) >= 18, "{}", found(400e3));
+}
+
+#[test]
 fn a_leak_of_many_sizes_is_one_group() {
     let (mut history, mut rng, mut counts) =
         (CensusHistory::default(), fastrand::Rng::with_seed(1), [0; 64]);
