@@ -37,15 +37,22 @@ impl CoverageMeter {
     }
 
     /// A target without time to spare does less work in a burst. One with time to spare may still
-    /// fall behind. It is nearer to its usual rate afterwards, while it pays only for its frees.
+    /// fall behind, which its rate of frees shows.
     fn speed_in_bursts(&self) -> f64 {
-        let usual_cpu = self.bursts.seconds * ratio(self.rests.cpu, self.rests.seconds);
-        if self.bursts.cpu >= 1.5 * usual_cpu {
-            let [during, after] =
-                [self.bursts, self.frees_only].map(|it| ratio(it.frees, it.seconds));
-            return if during < after { (during / after).max(MIN_SPEED) } else { 1.0 };
-        }
-        ((self.bursts.cpu - self.bursts.cost) / usual_cpu).clamp(MIN_SPEED, 1.0)
+        let (bursts, usual_load) = (self.bursts, ratio(self.rests.cpu, self.rests.seconds));
+        let usual_cpu = bursts.seconds * usual_load;
+        let speed = match bursts.cpu < 1.5 * usual_cpu {
+            true => (bursts.cpu - bursts.cost) / usual_cpu,
+            false => bursts.frees / (bursts.seconds * self.usual_frees(usual_load)),
+        };
+        if speed < 1.0 { speed.max(MIN_SPEED) } else { 1.0 }
+    }
+
+    /// A second's, from the times when it pays only for its frees. It may be catching up then, and
+    /// so take more CPU time of its own than usual. Probes can cost half as much again as is counted.
+    fn usual_frees(&self, usual_load: f64) -> f64 {
+        let Span { seconds, cpu, cost, frees, .. } = self.frees_only;
+        ratio(frees, seconds.max(ratio(cpu - 1.5 * cost, usual_load)))
     }
 }
 
@@ -53,19 +60,23 @@ impl CoverageMeter {
 mod tests {
     use super::*;
 
-    /// The share of a burst's time that counts, if it and the time after it see so many frees.
-    fn speed(during: f64, after: Option<f64>) -> f64 {
+    /// The share of a burst's time that counts. The target's usual load is a tenth of a core.
+    fn speed(frees_in_burst: f64, after: Option<(f64, f64)>) -> f64 {
         let mut meter = CoverageMeter::default();
-        let span = |cpu, frees| Span { seconds: 0.01, cpu, frees, ..Span::default() };
-        meter.observe(Phase::Detached, span(0.001, 0.0));
-        meter.observe(Phase::Burst, span(0.008, during));
-        after.inspect(|&frees| meter.observe(Phase::FreesOnly, span(0.008, frees)));
-        meter.speed_in_bursts()
+        let span = |frees, cpu| Span { seconds: 1.0, cpu, frees, ..Span::default() };
+        meter.observe(Phase::Detached, span(0.0, 0.1));
+        meter.observe(Phase::Burst, span(frees_in_burst, 0.8));
+        after.inspect(|&(frees, cpu)| meter.observe(Phase::FreesOnly, span(frees, cpu)));
+        (meter.speed_in_bursts() * 100.0).round() / 100.0
     }
 
     #[test]
-    fn a_target_that_catches_up_after_a_burst_was_behind_in_it() {
-        assert!((speed(300.0, Some(500.0)) - 0.6).abs() < 1e-9);
-        assert_eq!([Some(300.0), Some(250.0), None].map(|after| speed(300.0, after)), [1.0; 3]);
+    fn a_burst_counts_by_how_far_the_target_falls_behind_its_usual_rate() {
+        assert_eq!(speed(300.0, Some((500.0, 0.1))), 0.6);
+        assert_eq!(speed(300.0, Some((2500.0, 0.5))), 0.6, "catching up");
+        assert_eq!(
+            [speed(300.0, Some((250.0, 0.1))), speed(300.0, None), speed(0.0, None)],
+            [1.0; 3]
+        );
     }
 }
