@@ -36,13 +36,6 @@ fn holders_are_named_in_perls_terms() {
 }
 
 #[test]
-fn a_core_file_gives_the_same() {
-    let memory = core(&start(&mut perl(), &["plant"]));
-    assert_close(Counted::of(&memory).group("Shop::Visitor").count, PLANTED);
-    assert_holders(&memory);
-}
-
-#[test]
 fn an_object_that_holds_a_closure_that_holds_it_is_a_cycle() {
     let target = start(&mut perl(), &["cycles"]);
     let holders = Holders::of(&live(&target));
@@ -57,4 +50,15 @@ fn an_object_that_holds_a_closure_that_holds_it_is_a_cycle() {
 fn a_leaked_reference_is_unreferenced() {
     let target = start(&mut perl(), &["leak"]);
     Holders::of(&live(&target)).assert("Shop::Label", "a reference that native code leaked");
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn a_core_file_gives_the_same() {
+        let memory = core(&start(&mut perl(), &["plant"]));
+        assert_close(Counted::of(&memory).group("Shop::Visitor").count, PLANTED);
+        assert_holders(&memory);
+    }
 }

@@ -65,13 +65,6 @@ fn pymalloc_may_be_switched_off() {
 }
 
 #[test]
-fn a_core_file_gives_the_same() {
-    let memory = core(&start(&mut python(), &["plant"]));
-    assert_close(Counted::of(&memory).group("shop.Visitor").count, PLANTED);
-    assert_holders(&memory);
-}
-
-#[test]
 fn a_leaked_reference_is_unreferenced_even_with_a_weak_one() {
     let target = start(&mut python(), &["leak"]);
     let holders = Holders::of(&live(&target));
@@ -99,5 +92,16 @@ fn a_cycle_is_garbage_unless_the_collector_is_off() {
             (is_garbage, is_garbage)
         );
         target.ask("disable 0");
+    }
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn a_core_file_gives_the_same() {
+        let memory = core(&start(&mut python(), &["plant"]));
+        assert_close(Counted::of(&memory).group("shop.Visitor").count, PLANTED);
+        assert_holders(&memory);
     }
 }
