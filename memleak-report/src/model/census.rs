@@ -87,6 +87,9 @@ pub struct Group {
     pub bytes: u64,
     /// `bytes`, and all that hangs off these blocks.
     pub retained_bytes: Option<u64>,
+    /// What waits for the runtime's collector, as of the last search for holders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub garbage_bytes: Option<u64>,
     /// The group that most of these blocks hang off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<SiteHash>,
@@ -173,6 +176,7 @@ impl Census {
             let Some(earlier) = searched.get(&group.key) else { continue };
             let held = earlier.retained_bytes.map(|all| all.saturating_sub(earlier.bytes));
             group.retained_bytes = held.map(|held| held.saturating_add(group.bytes));
+            group.garbage_bytes = earlier.garbage_bytes.min(Some(group.bytes));
             (group.part_of, group.holding) = (earlier.part_of, earlier.holding.clone());
             group.holding.unreferenced_bytes =
                 earlier.holding.unreferenced_bytes.min(Some(group.bytes));
@@ -193,6 +197,8 @@ impl Group {
         self.retained_bytes = self.retained_bytes.or(other.retained_bytes).and(Some(retained));
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.count += other.count;
+        let garbage = self.garbage_bytes.into_iter().chain(other.garbage_bytes);
+        self.garbage_bytes = garbage.reduce(u64::saturating_add);
         self.holding.add(other.holding);
         self.vtables.extend(other.vtables);
     }

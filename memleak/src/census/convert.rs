@@ -48,6 +48,7 @@ impl Count {
                 count: group.count,
                 bytes: group.bytes,
                 retained_bytes: held.map(|held| held.retained_bytes.max(group.bytes)),
+                garbage_bytes: held.map(|held| held.garbage_bytes).filter(|&bytes| bytes > 0),
                 part_of: held.and_then(|held| Some(key(&found.groups[held.part_of?]))),
                 holding: held.map_or_else(Holding::default, |held| {
                     holding(held, &found.groups, &|_| "a traced site".into())

@@ -1,7 +1,8 @@
 //! What it takes to call a target clear, and how slow a leak could have been missed even so.
 
-use super::all_sites;
+use super::{all_sites, is_growing};
 use crate::analysis::footprint::MIN_GAIN;
+use crate::analysis::groups;
 use crate::model::{
     Census, Judgement, Kind, Memory, Method, Pattern, Runtime, Snapshot, Verdict, View, ViewKind,
 };
@@ -70,6 +71,17 @@ pub fn smallest_leak(snapshot: &Snapshot) -> Result<f64, String> {
     let of_sites = judgements().filter_map(|judgement| judgement.bytes_per_second_high);
     let of_sites = of_sites.filter(|_| hidden == 0.0).fold(0.0, f64::max);
     Ok(of_sites.max((hidden + resolution(&footprint.judgement, memory.huge_page_bytes)) / seconds))
+}
+
+/// A footprint that climbs while no group does may only be holding more garbage.
+pub fn allow_for_garbage(snapshot: &mut Snapshot) {
+    let garbage = snapshot.groups().iter().filter_map(|group| group.garbage_bytes);
+    if let Some(garbage) = garbage.reduce(u64::saturating_add)
+        && !snapshot.groups().iter().any(|group| is_growing(&group.judgement))
+        && let Some(Memory { footprint: Some(footprint), .. }) = &mut snapshot.memory
+    {
+        groups::allow_for_garbage(&mut footprint.judgement, garbage.cast_signed());
+    }
 }
 
 /// Whether a figure is stable, or has all but stopped: a heap that is in use goes on touching a new

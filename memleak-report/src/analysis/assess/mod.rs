@@ -26,6 +26,7 @@ const WITH_OVERHEAD: f64 = 1.3;
 /// that is slower than `min_rate` is not a finding.
 pub fn assess(snapshot: &mut Snapshot, min_rate: f64) {
     footprint::reconstruct(snapshot);
+    doubts::allow_for_garbage(snapshot);
     sites::square_with_kernel(snapshot);
     resident::set_times_to_limit(snapshot);
 

@@ -47,11 +47,17 @@ pub fn figures(census: &Census) -> impl Iterator<Item = (u64, f64)> {
     for (range, group) in census.groups.iter().filter_map(|it| Some((ranges::key(it)?, it))) {
         *ranges.entry(range.0).or_default() += group.bytes as f64;
     }
-    groups.chain(free).chain(ranges).chain([(LIVE, live)])
+    let garbage =
+        census.groups.iter().filter_map(|it| Some((garbage_key(it), it.garbage_bytes? as f64)));
+    groups.chain(garbage).chain(free).chain(ranges).chain([(LIVE, live)])
 }
 
 fn free_key(heap: &str) -> u64 {
     xxh3_64(heap.as_bytes())
+}
+
+fn garbage_key(group: &Group) -> u64 {
+    !group.key.0
 }
 
 fn key(figure: u64) -> SiteKey {
@@ -89,6 +95,11 @@ impl CensusHistory {
         let live = self.history.judge_above(key(LIVE), footprint::THRESHOLD);
         census.live = Judgement { series: self.history.series(key(LIVE)), ..live };
         self.follow_the_total(census);
+        for group in &mut census.groups {
+            if let Some(garbage) = self.garbage_gained(group) {
+                allow_for_garbage(&mut group.judgement, garbage);
+            }
+        }
         let seconds = self.history.timeline().seconds.into_iter();
         census.timeline = seconds.map(|at| ((at + self.start) * 1e3).round() / 1e3).collect();
         rank_groups(census);
@@ -110,6 +121,14 @@ impl CensusHistory {
             if judgement.is_finding() {
                 group.judgement = judgement;
             }
+        }
+    }
+
+    /// Searches are too far apart to follow a group that is largely garbage, so all of that may be new.
+    fn garbage_gained(&self, group: &Group) -> Option<i64> {
+        match group.garbage_bytes? {
+            garbage if garbage >= group.bytes / 4 => Some(garbage.cast_signed()),
+            _ => self.history.judge_above(key(garbage_key(group)), Threshold::default()).net_bytes,
         }
     }
 
@@ -135,6 +154,17 @@ impl CensusHistory {
                 Some(format!("gained {gained}, too little or too unevenly to tell"));
         }
         judgement
+    }
+}
+
+/// Leaves a climb undecided if `garbage` could be all of it. That figure is older than the count,
+/// so a third of the gain is enough.
+pub fn allow_for_garbage(judgement: &mut Judgement, garbage: i64) {
+    if judgement.verdict == Verdict::Growing
+        && judgement.net_bytes <= Some(garbage.saturating_mul(3))
+    {
+        let evidence = "higher, but in garbage that waits for the collector; trace for longer";
+        judgement.set_pattern(Pattern::Drifting, evidence.into());
     }
 }
 

@@ -95,6 +95,28 @@ fn a_group_under_a_collectors_swings_grows_when_the_total_does() {
 }
 
 #[test]
+fn garbage_that_piles_up_is_no_leak_and_steady_garbage_hides_none() {
+    let verdict = |garbage: fn(u64) -> u64| {
+        let (mut history, mut first) = (CensusHistory::default(), Gains::default());
+        let mut census = Census::default();
+        for second in 0..30 {
+            let (count, garbage_bytes) = (50_000 + 200 * second, Some(garbage(second)));
+            let group = Group { key: SiteHash(1), count, bytes: 64 * count, ..Group::default() };
+            census.groups = vec![Group { garbage_bytes, ..group }];
+            let gained =
+                figures(&census).map(|(key, now)| (key, now - *first.entry(key).or_insert(now)));
+            history.push(second as f64, &gained.collect());
+        }
+        history.judge(&mut census);
+        census.groups[0].judgement.verdict
+    };
+    // A search comes every ten seconds.
+    assert_eq!(verdict(|second| 100_000 + second / 10 * 128_000), Verdict::Undecided);
+    assert_eq!(verdict(|_| 2_000_000), Verdict::Undecided);
+    assert_eq!(verdict(|_| 500_000), Verdict::Growing);
+}
+
+#[test]
 fn a_leak_of_many_sizes_is_one_group() {
     let (mut history, mut rng, mut counts) =
         (CensusHistory::default(), fastrand::Rng::with_seed(1), [0; 64]);

@@ -52,7 +52,7 @@ pub struct Options {
     /// Cut longer time limits down to this
     #[arg(long, value_name = "SECONDS")]
     max_seconds: Option<u32>,
-    /// Keep each run's last report in this folder, as ROW-SEED.json
+    /// Keep each run's last report in this folder, as ROW-SEED.json, and the first that blames falsely
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
 }

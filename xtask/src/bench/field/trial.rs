@@ -61,8 +61,18 @@ pub fn run(row: &Row, seed: u32, job: usize, options: &Options) -> Result<Outcom
             measured_cost,
         });
         let cases: Vec<_> = cases.collect();
-        blamed = blamed.or_else(|| Some((cases.iter().find_map(Case::blamed)?, seconds)));
-        blamed = blamed.filter(|&(_, at)| at >= f64::from(row.loads_for));
+        let keep = |suffix: &str| {
+            let lines: String = reports.iter().map(|report| format!("{report}\n")).collect();
+            let name = format!("{}-{seed}{suffix}.json", row.name);
+            options.keep.iter().try_for_each(|folder| fs::write(folder.join(&name), &lines))
+        };
+        if blamed.is_none()
+            && seconds >= f64::from(row.loads_for)
+            && let Some(what) = cases.iter().find_map(Case::blamed)
+        {
+            blamed = Some((what, seconds));
+            keep("-blamed")?;
+        }
         let fault = cases.iter().find_map(|case| case.check().err());
 
         let is_confirmed = fault.is_none() && right_since.is_some() && !runs_to_limit;
@@ -74,10 +84,7 @@ pub fn run(row: &Row, seed: u32, job: usize, options: &Options) -> Result<Outcom
             }
         }
 
-        if let Some(folder) = &options.keep {
-            let lines: String = reports.iter().map(|report| format!("{report}\n")).collect();
-            fs::write(folder.join(format!("{}-{seed}.json", row.name)), lines)?;
-        }
+        keep("")?;
         let is_right = is_confirmed || (runs_to_limit && fault.is_none() && blamed.is_none());
         let mut remarks = Vec::from_iter(fault.map(|fault| fault.to_string()));
         remarks.extend(blamed.as_ref().map(|(what, at)| format!("blamed {what} at {at:.0} s")));
