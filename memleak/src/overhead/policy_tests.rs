@@ -18,6 +18,8 @@ struct Service {
     cores: f64,
     /// How long it takes to move the probes, during which they still trap.
     switch: f64,
+    /// What the probes truly take, over what is counted.
+    true_price: f64,
     /// The share of the allocations that a burst records.
     aimed_at: f64,
     backlog: f64,
@@ -38,6 +40,7 @@ impl Service {
             work: 2e-6,
             cores: 1.0,
             switch: 0.0005,
+            true_price: 1.0,
             aimed_at: 1.0,
             backlog: 0.0,
             total: Span::default(),
@@ -49,7 +52,7 @@ impl Service {
 
     fn serve(&mut self, seconds: f64, traps: [f64; 2], recorded: f64) -> Span {
         let price = (traps[0] + traps[1]) * TRAP + recorded * WALK;
-        let cpu = self.work + price;
+        let cpu = self.work + self.true_price * price;
         let waiting = self.backlog + self.rate * seconds;
         let requests = waiting.min(self.cores * seconds / cpu);
         self.backlog = if self.rate == FLAT_OUT { 0.0 } else { waiting - requests };
@@ -254,8 +257,11 @@ fn coverage_is_the_share_of_the_work_that_was_seen() {
 
 #[test]
 fn a_target_that_falls_behind_in_a_burst_is_not_taken_to_be_slower() {
-    let mut service = Service { work: 0.5e-6, ..Service::new(0.03, 300_000.0) };
-    service.run(600.0);
-    let error = service.meter.coverage.share() / (service.total.walks / service.served);
-    assert!((error - 1.0).abs() < 0.1, "{error}");
+    // The meter allows for displaced caches, so it errs on a target that has none.
+    for (true_price, tolerance) in [(1.5, 0.1), (1.0, 0.2)] {
+        let mut service = Service { work: 0.5e-6, true_price, ..Service::new(0.03, 300_000.0) };
+        service.run(600.0);
+        let error = service.meter.coverage.share() / (service.total.walks / service.served);
+        assert!((error - 1.0).abs() < tolerance, "{true_price}: {error}");
+    }
 }
