@@ -10,6 +10,9 @@ const AT_ONCE: f64 = 300.0;
 const PER_SECOND: f64 = 20.0;
 /// The most that a child is taken to pay, in seconds.
 const MAX_COST: f64 = 0.002;
+/// What the parent pays for a fork even with the probes out, in seconds. It wakes memleak, and
+/// copies the page tables of code that has had a breakpoint, since that has become private memory.
+const PARENTS_COST: f64 = 25e-6;
 
 pub struct Forks {
     spare: f64,
@@ -17,11 +20,12 @@ pub struct Forks {
     measured: [(f64, f64); 2],
     /// The children that have been charged for.
     charged: f64,
+    all: f64,
 }
 
 impl Default for Forks {
     fn default() -> Self {
-        Self { spare: AT_ONCE, measured: Default::default(), charged: 0.0 }
+        Self { spare: AT_ONCE, measured: Default::default(), charged: 0.0, all: 0.0 }
     }
 }
 
@@ -40,13 +44,13 @@ impl Forks {
         let spare = (self.spare + PER_SECOND * seconds).min(AT_ONCE) - forks;
         self.spare = spare.max(0.0);
         let charged = if are_probes_in { (-spare).max(0.0) } else { 0.0 };
-        self.charged += charged;
+        (self.charged, self.all) = (self.charged + charged, self.all + forks);
         charged * self.cost_of_one()
     }
 
-    /// All that has been charged, as it is best known now.
+    /// All that has been charged, as it is best known now, and what no rest would have spared.
     pub fn total(&self) -> f64 {
-        self.charged * self.cost_of_one()
+        self.charged * self.cost_of_one() + self.all * PARENTS_COST
     }
 
     /// Until children have been measured without the probes, all of their time is put down to those.
@@ -70,5 +74,12 @@ mod tests {
             assert_eq!(forks.charge(1.0, 320.0, 320.0 * 400e-6, false), 0.0);
         }
         assert!((forks.charge(1.0, 320.0, 320.0 * 500e-6, true) - 0.03).abs() < 1e-9);
+    }
+
+    #[test]
+    fn forks_with_the_probes_out_are_stated_but_delay_no_burst() {
+        let mut forks = Forks::default();
+        assert_eq!(forks.charge(1.0, 400.0, 0.2, false), 0.0);
+        assert!((forks.total() - 0.01).abs() < 1e-9);
     }
 }
