@@ -12,7 +12,7 @@ use memleak_common::object::Object;
 use memleak_common::process::Process;
 use memleak_common::source::Language;
 use memleak_common::source::python::OB_TYPE;
-use memleak_common::stack::View;
+use memleak_common::stack::{StackId, View};
 
 use crate::arch::Saved;
 use crate::heap::{avoid_private_stack, cookie, count_hit, time_walk};
@@ -32,6 +32,9 @@ static OBJECTS: HashMap<BlockKey, Object> = sparse(1);
 /// The types that the program has found not to be the ones that it is after.
 #[map]
 static OTHER_TYPES: HashMap<BlockKey, u8> = sparse(1);
+/// The weight of the objects that each stack has had recorded, until the program takes it.
+#[map]
+static OBJECTS_MADE: HashMap<StackId, u64> = sparse(1);
 
 #[uprobe]
 fn objects(context: ProbeContext) -> u32 {
@@ -89,6 +92,10 @@ fn made(saved: Saved, cookie: CookieWord, control: Control, process: &mut Proces
     let stack = unwinder.capture(process, View::Heap);
     sites::release(stack);
     let _ = OBJECTS.insert(key, Object { born, stack, r#type, weight, _pad: 0 }, 0);
+    match entry(&OBJECTS_MADE, &stack) {
+        Some(made) => memory::add(made, weight.0.into()),
+        None => _ = OBJECTS_MADE.insert(stack, u64::from(weight.0), 0),
+    }
     time_walk(born);
     Some(())
 }

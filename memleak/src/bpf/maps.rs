@@ -44,6 +44,7 @@ pub struct BpfMaps {
     pub interpreters: Table<u32, Interpreter>,
     pub source_frames: Table<Frame, SourceFrame>,
     pub objects: Table<BlockKey, Object>,
+    pub objects_made: Table<StackId, u64>,
     pub other_types: Table<BlockKey, u8>,
     pub classes: Sums<ClassCounters>,
     counters: Sums<Counters>,
@@ -89,6 +90,7 @@ impl BpfMaps {
             interpreters: Table::new(map("INTERPRETERS")?)?,
             source_frames: Table::new(map("SOURCE_FRAMES")?)?,
             objects: Table::new(map("OBJECTS")?)?,
+            objects_made: Table::new(map("OBJECTS_MADE")?)?,
             other_types: Table::new(map("OTHER_TYPES")?)?,
             classes: Sums::new(map("CLASSES")?)?,
             counters: Sums::new(map("COUNTERS")?)?,
@@ -178,6 +180,7 @@ fn map_sizes(settings: &Settings) -> Vec<(&'static str, u32)> {
         sizes.extend([
             ("SOURCE_CACHE", CACHE_ENTRIES),
             ("OBJECTS", 1 << 15),
+            ("OBJECTS_MADE", 1 << 12),
             ("OTHER_TYPES", 1 << 15),
         ]);
     }

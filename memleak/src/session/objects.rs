@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use memleak_common::accounting::{Block, BlockKey};
 use memleak_common::class::SizeClass;
+use memleak_common::control::Weight;
 use memleak_common::object::Object;
 use memleak_common::process::AddressSpaceId;
 use memleak_common::stack::StackId;
@@ -63,6 +64,9 @@ impl ObjectHunter {
         let coverage =
             if is_counted { coverage } else { Coverage { traced_seconds: seconds, ..coverage } };
         self.alive = self.take_stock(running, owners, seconds)?;
+        running.tracer.maps.objects_made.drain(|&stack, &weight| {
+            self.hunt.count_made(stack, weight as f64 / f64::from(Weight::ONE.0));
+        })?;
         let classes = self.sought.values().map(|it| it.class).collect();
         // An object that is among these has not been freed, whatever it contains by now.
         self.hunt.observe(seconds, coverage, &classes, &self.alive, |_| Some(Head::default()));

@@ -120,9 +120,9 @@ impl Hunt {
         sites.retain(|(_, it)| {
             !groups[0].is_lost() || it.lost > 0 || it.held == 0 || it.held < it.ages.len()
         });
-        // Some frees of an interpreter's objects go unseen, which leaves any busy site a few survivors.
-        let most = sure.iter().map(|&(_, survivors)| survivors).fold(0.0, f64::max);
-        sure.retain(|&(_, survivors)| !groups[0].is_of_objects() || survivors >= most / 5.0);
+        if groups[0].is_of_objects() {
+            self.drop_chance_survivors(&mut sure, &sites);
+        }
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
         let needed = if expected < MIN_EXPECTED { MIN_EXPECTED } else { SURELY_SEEN };
         let wait = (needed - expected) / (blocks_per_second * coverage.share());
@@ -131,6 +131,20 @@ impl Hunt {
             wait_seconds: (sure.is_empty() && wait > 0.0 && wait.is_finite()).then_some(wait),
             sure: sure.into_iter().map(|(stack, survivors)| (stack, survivors / total)).collect(),
         }
+    }
+
+    /// Any busy site has survivors: objects that were freed between bursts, and whose addresses the
+    /// leak has taken. They are few beside those of the leak, or beside all that the site has made.
+    fn drop_chance_survivors(&self, sure: &mut Vec<(StackId, f64)>, sites: &[(StackId, Evidence)]) {
+        let few = sure.iter().map(|&(_, survivors)| survivors).fold(0.0, f64::max) / 5.0;
+        let keeps_most = |(stack, site): &&(StackId, Evidence)| {
+            site.keeps_all() && self.made.get(stack).is_some_and(|&it| it <= 2.0 * site.survivors())
+        };
+        let keepers = || sites.iter().filter(keeps_most);
+        let kept: f64 = keepers().map(|(_, site)| site.survivors()).sum();
+        sure.retain(|(stack, survivors)| {
+            *survivors >= few && (kept < few || keepers().any(|(it, _)| it == stack))
+        });
     }
 }
 

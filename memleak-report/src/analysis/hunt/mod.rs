@@ -53,6 +53,8 @@ pub struct Hunt {
     /// The time for which each class has been aimed at.
     classes: FxHashMap<SizeClass, Coverage>,
     sites: FxHashMap<(StackId, SizeClass), Watch>,
+    /// How many of an interpreter's objects each site has had recorded, however soon they were freed.
+    made: FxHashMap<StackId, f64>,
 }
 
 /// A block's process, address and stamp.
@@ -141,7 +143,11 @@ impl Hunt {
         self.sites.values().flat_map(|watch| &watch.alive).map(|(&id, block)| (id, block.size))
     }
 
-    /// Takes in which of them a search for holders found to be unreferenced.
+    pub fn count_made(&mut self, stack: StackId, objects: f64) {
+        *self.made.entry(stack).or_default() += objects;
+    }
+
+    /// Takes in which of the watched blocks a search for holders found to be unreferenced.
     pub fn searched(&mut self, is_lost: &FxHashMap<BlockId, bool>) {
         for (id, block) in self.sites.values_mut().flat_map(|watch| &mut watch.alive) {
             block.is_lost = is_lost.get(id).copied().or(block.is_lost);

@@ -103,6 +103,35 @@ fn the_leak_is_named_and_the_sites_whose_addresses_it_takes_are_not() {
     }
 }
 
+/// Each site has one recorded object a second that stays, among so many that it makes.
+fn named_of_objects(made: &[f64]) -> Vec<u64> {
+    let judgement = Judgement { bytes_per_second: Some(100.0 * 64.0), ..Judgement::default() };
+    let group = Group { heap: "python".into(), count: 1, bytes: 64, judgement, ..Group::default() };
+    let group = Group { type_name: Some("str".into()), ..group };
+    let class = classes(&group).next().unwrap();
+    let (mut hunt, mut blocks) = (Hunt::default(), Vec::new());
+    for second in (1..40).map(f64::from) {
+        for (&made, stack) in made.iter().zip((0..).map(StackId)) {
+            let (address, born) = (blocks.len() as u64, second - 0.5);
+            let (pid, size, stamp, weight) = (1, 64, 0, 1.0);
+            blocks.push(Recorded { pid, address, size, stamp, born, stack, class, weight });
+            hunt.count_made(stack, made);
+        }
+        let coverage = Coverage {
+            traced_seconds: second * COVERAGE,
+            untraced_seconds: second * (1.0 - COVERAGE),
+        };
+        hunt.observe(second, coverage, &ClassSet::from_iter([class]), &blocks, |_| Some([0; 8]));
+    }
+    hunt.attribute(&[&group]).sure.iter().map(|(stack, _)| stack.0).collect()
+}
+
+#[test]
+fn a_site_that_frees_nearly_all_its_objects_is_named_only_if_none_keeps_them() {
+    assert_eq!(named_of_objects(&[200.0, 1.0, 50.0]), [1]);
+    assert_eq!(named_of_objects(&[200.0]), [0]);
+}
+
 #[test]
 fn a_changed_link_is_the_same_block_and_new_contents_are_not() {
     assert!(is_same(&[1, 2, 3, 4, 0, 0, 0, 0], &[9, 9, 3, 4, 0, 0, 0, 0]));
