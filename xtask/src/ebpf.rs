@@ -36,15 +36,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let arches = args.arch.map_or(Arch::ALL.to_vec(), |arch| vec![arch]);
-    if args.clippy {
-        return lint(&arches);
-    }
-    for arch in arches {
+    for arch in args.arch.map_or(Arch::ALL.to_vec(), |arch| vec![arch]) {
         let name = format!("memleak/ebpf/{}.o", arch.name());
         let object = paths::root().join(&name);
         let inputs = inputs_hash(arch)?;
-        if !args.force && is_fresh(&object, inputs) {
+        if args.clippy {
+            let mut clippy = cargo(&Toolchain::fetch()?, "clippy", arch)?;
+            clippy.args(["--", "-D", "warnings"]).run()?;
+        } else if !args.force && is_fresh(&object, inputs) {
             eprintln!("{name} is up to date");
         } else {
             ensure!(!args.check, "{name} is stale: run `cargo xtask ebpf` and commit the result");
@@ -56,16 +55,6 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Side by side, since each waits a long time for `core` on one CPU.
-fn lint(arches: &[Arch]) -> Result<()> {
-    let toolchain = Toolchain::fetch()?;
-    let clippy = |arch| cargo(&toolchain, "clippy", arch)?.args(["--", "-D", "warnings"]).run();
-    std::thread::scope(|scope| {
-        let runs: Vec<_> = arches.iter().map(|&arch| scope.spawn(move || clippy(arch))).collect();
-        runs.into_iter().try_for_each(|run| run.join().expect("a lint's thread does not panic"))
-    })
 }
 
 fn build(arch: Arch) -> Result<Vec<u8>> {

@@ -49,26 +49,18 @@ impl Guest {
     /// The files of tests that it runs. Under emulation each attach takes seconds, so unless `all`
     /// are wanted, the x86 guests leave to each other what does not depend on their difference.
     pub fn test_files(self, all: bool) -> Vec<&'static str> {
-        const BOTH: &[&str] = &["regions", "syscall_hooks", "kernel"];
-        const OLDEST: &[&str] = &["accounting", "processes"];
-        const PREEMPTIBLE: &[&str] =
-            &["accounting_threads", "allocators", "processes_unharmed", "stacks"];
-        const ARM64: &[&str] = &[
-            "accounting",
-            "accounting_threads",
-            "stacks",
-            "stacks_names",
-            "regions",
-            "source_frames",
-            "runtimes",
-        ];
+        const BOTH: &[&str] = &["processes", "regions", "syscall_hooks", "kernel"];
+        const OLDEST: &[&str] = &["accounting", "stacks"];
+        const PREEMPTIBLE: &[&str] = &["accounting_threads", "allocators", "processes_unharmed"];
+        const ARM64: &[&str] =
+            &["accounting_threads", "stacks_names", "regions", "source_frames", "runtimes"];
         const REST: &[&str] =
             &["stacks_names", "processes_isolated", "out_of_memory", "source_frames"];
         match self {
             Self::Oldest | Self::Preemptible if all => [OLDEST, PREEMPTIBLE, BOTH, REST].concat(),
             Self::Oldest => [OLDEST, BOTH, &["out_of_memory", "source_frames"]].concat(),
             Self::Preemptible => [PREEMPTIBLE, BOTH].concat(),
-            Self::Arm64 => ARM64.to_vec(),
+            Self::Arm64 => [OLDEST, ARM64].concat(),
             Self::WithoutProbes => vec!["without_probes"],
             Self::Bare => Vec::new(),
         }
