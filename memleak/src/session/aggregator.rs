@@ -97,7 +97,7 @@ impl Aggregator {
         if status.method == Method::Bursts {
             let live_bytes = census.as_ref().and_then(|it| it.live_bytes(&tracer.allocators()));
             live_bytes.into_iter().for_each(|bytes| bounds::fit_into_census(&mut blocks, bytes));
-            self.hunter.tick(running, &mut self.owners, census.as_deref(), seconds, coverage)?;
+            self.hunter.tick(running, &mut self.owners, census.as_deref(), &reading, coverage)?;
             let otherwise = if live_bytes.is_some() { Aim::Nothing } else { Aim::Everything };
             controller.set_aim(self.hunter.classes().copied().map_or(otherwise, Aim::Classes));
         }

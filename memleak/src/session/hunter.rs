@@ -1,9 +1,11 @@
 //! Between bursts, aims the probes at what the census sees growing, and watches their blocks.
 
 use anyhow::Result;
-use memleak_common::class::ClassSet;
+use memleak_common::class::{ClassSet, SizeClass};
+use memleak_common::control::Weight;
 use memleak_common::stack::StackId;
 use memleak_process::memory::Memory;
+use memleak_report::analysis::Reading;
 use memleak_report::analysis::estimate::Coverage;
 use memleak_report::analysis::hunt::{self, Head, Hunt, Recorded};
 use memleak_report::model::{Census, SiteHash, Snapshot};
@@ -17,6 +19,8 @@ pub struct Hunter {
     /// `None` until there have been bursts.
     hunt: Option<Hunt>,
     classes: Option<ClassSet>,
+    /// The weight of each site's recorded blocks of each class, at the last tick.
+    allocated: FxHashMap<(StackId, SizeClass), u64>,
 }
 
 impl Hunter {
@@ -30,7 +34,7 @@ impl Hunter {
         running: &Running,
         owners: &mut Owners,
         judged: Option<&Census>,
-        seconds: f64,
+        reading: &Reading,
         coverage: Coverage,
     ) -> Result<()> {
         let Some(census) = &running.census else { return Ok(()) };
@@ -42,6 +46,15 @@ impl Hunter {
         }
         let read = |block: &Recorded| owners.memory(block.pid).map(|memory| head(memory, block));
         let hunt = self.hunt.get_or_insert_default();
+        let (seconds, before) = (reading.seconds, std::mem::take(&mut self.allocated));
+        for (key, counters) in &reading.site_counters {
+            let (site, now) = ((key.stack, key.class), counters.allocated.weight);
+            self.allocated.insert(site, now);
+            if classes.contains(key.class) {
+                let made = now.saturating_sub(before.get(&site).copied().unwrap_or(0));
+                hunt.count_made(key.stack, key.class, made as f64 / f64::from(Weight::ONE.0));
+            }
+        }
         hunt.observe(seconds, coverage, &classes, &blocks, read);
         let is_urgent = judged.is_some_and(|census| hunt.waits_for_search(census));
         hunt.searched(&census.ask_if_lost(hunt.watched().collect(), is_urgent));

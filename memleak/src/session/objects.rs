@@ -65,7 +65,8 @@ impl ObjectHunter {
             if is_counted { coverage } else { Coverage { traced_seconds: seconds, ..coverage } };
         self.alive = self.take_stock(running, owners, seconds)?;
         running.tracer.maps.objects_made.drain(|&stack, &weight| {
-            self.hunt.count_made(stack, weight as f64 / f64::from(Weight::ONE.0));
+            let made = weight as f64 / f64::from(Weight::ONE.0);
+            self.sought.values().for_each(|it| self.hunt.count_made(stack, it.class, made));
         })?;
         let classes = self.sought.values().map(|it| it.class).collect();
         // An object that is among these has not been freed, whatever it contains by now.

@@ -37,12 +37,17 @@ struct Evidence {
     deaths: usize,
     longest_life: f64,
     settled: f64,
+    made: f64,
 }
 
 impl Evidence {
     /// The odd change is allowed for: a leaked object may still be written to.
     fn keeps_all(&self) -> bool {
         self.deaths * 10 <= self.ages.len() && !self.ages.is_empty()
+    }
+
+    fn keeps_most(&self) -> bool {
+        self.keeps_all() && self.made <= 2.0 * self.survivors()
     }
 
     fn survivors(&self) -> f64 {
@@ -96,8 +101,8 @@ impl Hunt {
                 site.lost += usize::from(block.is_lost == Some(true));
                 site.held += usize::from(block.is_lost == Some(false));
             }
-            (site.deaths, site.settled) =
-                (site.deaths + watch.deaths, site.settled + watch.settled);
+            site.deaths += watch.deaths;
+            (site.settled, site.made) = (site.settled + watch.settled, site.made + watch.made);
         }
         let mut sites: Vec<_> = sites.into_iter().collect();
         sites.sort_by(|(a_stack, a), (b_stack, b)| {
@@ -120,9 +125,7 @@ impl Hunt {
         sites.retain(|(_, it)| {
             !groups[0].is_lost() || it.lost > 0 || it.held == 0 || it.held < it.ages.len()
         });
-        if groups[0].is_of_objects() {
-            self.drop_chance_survivors(&mut sure, &sites);
-        }
+        drop_chance_survivors(&mut sure, &sites, groups[0].is_of_objects());
         let total: f64 = sure.iter().map(|(_, survivors)| survivors).sum();
         let needed = if expected < MIN_EXPECTED { MIN_EXPECTED } else { SURELY_SEEN };
         let wait = (needed - expected) / (blocks_per_second * coverage.share());
@@ -132,19 +135,24 @@ impl Hunt {
             sure: sure.into_iter().map(|(stack, survivors)| (stack, survivors / total)).collect(),
         }
     }
+}
 
-    /// Any busy site has survivors: objects that were freed between bursts, and whose addresses the
-    /// leak has taken. They are few beside those of the leak, or beside all that the site has made.
-    fn drop_chance_survivors(&self, sure: &mut Vec<(StackId, f64)>, sites: &[(StackId, Evidence)]) {
-        let few = sure.iter().map(|&(_, survivors)| survivors).fold(0.0, f64::max) / 5.0;
-        let keeps_most = |(stack, site): &&(StackId, Evidence)| {
-            site.keeps_all() && self.made.get(stack).is_some_and(|&it| it <= 2.0 * site.survivors())
-        };
-        let keepers = || sites.iter().filter(keeps_most);
-        let kept: f64 = keepers().map(|(_, site)| site.survivors()).sum();
-        sure.retain(|(stack, survivors)| {
-            *survivors >= few && (kept < few || keepers().any(|(it, _)| it == stack))
-        });
+/// Any busy site has survivors: blocks that were freed between bursts, and whose addresses the leak
+/// has taken for like contents. They are few beside all that the site has made.
+fn drop_chance_survivors(
+    sure: &mut Vec<(StackId, f64)>,
+    sites: &[(StackId, Evidence)],
+    are_objects: bool,
+) {
+    let few = sure.iter().map(|&(_, survivors)| survivors).fold(0.0, f64::max) / 5.0;
+    let mut keepers: Vec<_> = sites.iter().filter(|(_, site)| site.keeps_most()).collect();
+    // An object's contents are not watched, so its survival is weaker evidence than a block's.
+    match are_objects {
+        true => sure.retain(|&(_, survivors)| survivors >= few),
+        false => keepers.retain(|(stack, _)| sure.iter().any(|(it, _)| it == stack)),
+    }
+    if keepers.iter().map(|(_, site)| site.survivors()).sum::<f64>() > few {
+        sure.retain(|(stack, _)| keepers.iter().any(|(it, _)| it == stack));
     }
 }
 

@@ -53,8 +53,6 @@ pub struct Hunt {
     /// The time for which each class has been aimed at.
     classes: FxHashMap<SizeClass, Coverage>,
     sites: FxHashMap<(StackId, SizeClass), Watch>,
-    /// How many of an interpreter's objects each site has had recorded, however soon they were freed.
-    made: FxHashMap<StackId, f64>,
 }
 
 /// A block's process, address and stamp.
@@ -78,6 +76,8 @@ struct Watch {
     longest_life: f64,
     /// The blocks that have settled, watched or not, scaled up for sampling.
     settled: f64,
+    /// The same for all that were recorded, however soon they were freed.
+    made: f64,
 }
 
 impl Watch {
@@ -143,8 +143,8 @@ impl Hunt {
         self.sites.values().flat_map(|watch| &watch.alive).map(|(&id, block)| (id, block.size))
     }
 
-    pub fn count_made(&mut self, stack: StackId, objects: f64) {
-        *self.made.entry(stack).or_default() += objects;
+    pub fn count_made(&mut self, stack: StackId, class: SizeClass, blocks: f64) {
+        self.sites.entry((stack, class)).or_default().made += blocks;
     }
 
     /// Takes in which of the watched blocks a search for holders found to be unreferenced.

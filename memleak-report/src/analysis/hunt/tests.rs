@@ -103,11 +103,12 @@ fn the_leak_is_named_and_the_sites_whose_addresses_it_takes_are_not() {
     }
 }
 
-/// Each site has one recorded object a second that stays, among so many that it makes.
-fn named_of_objects(made: &[f64]) -> Vec<u64> {
+/// Each site has one recorded block a second that stays, among so many that it makes.
+fn named_among_survivors(heap: &str, made: &[f64]) -> Vec<u64> {
     let judgement = Judgement { bytes_per_second: Some(100.0 * 64.0), ..Judgement::default() };
-    let group = Group { heap: "python".into(), count: 1, bytes: 64, judgement, ..Group::default() };
-    let group = Group { type_name: Some("str".into()), ..group };
+    let group = Group { heap: heap.into(), count: 1, bytes: 64, judgement, ..Group::default() };
+    let group =
+        Group { type_name: Some("str".into()), size: (heap == "glibc").then_some(64), ..group };
     let class = classes(&group).next().unwrap();
     let (mut hunt, mut blocks) = (Hunt::default(), Vec::new());
     for second in (1..40).map(f64::from) {
@@ -115,7 +116,7 @@ fn named_of_objects(made: &[f64]) -> Vec<u64> {
             let (address, born) = (blocks.len() as u64, second - 0.5);
             let (pid, size, stamp, weight) = (1, 64, 0, 1.0);
             blocks.push(Recorded { pid, address, size, stamp, born, stack, class, weight });
-            hunt.count_made(stack, made);
+            hunt.count_made(stack, class, made);
         }
         let coverage = Coverage {
             traced_seconds: second * COVERAGE,
@@ -127,9 +128,11 @@ fn named_of_objects(made: &[f64]) -> Vec<u64> {
 }
 
 #[test]
-fn a_site_that_frees_nearly_all_its_objects_is_named_only_if_none_keeps_them() {
-    assert_eq!(named_of_objects(&[200.0, 1.0, 50.0]), [1]);
-    assert_eq!(named_of_objects(&[200.0]), [0]);
+fn a_site_that_frees_nearly_all_is_named_only_if_none_keeps_its_blocks() {
+    for heap in ["python", "glibc"] {
+        assert_eq!(named_among_survivors(heap, &[200.0, 1.0, 50.0]), [1], "{heap}");
+        assert_eq!(named_among_survivors(heap, &[200.0]), [0], "{heap}");
+    }
 }
 
 #[test]
