@@ -20,6 +20,7 @@ const ALLOCATOR_FUNCTIONS: [&str; 11] = [
 ];
 /// Allocators that are linked into the program.
 const OTHER_ALLOCATOR_PREFIXES: &[&str] = &["je_", "_rjem_", "mi_", "_mi_", "tcmalloc::"];
+const PERL_ARENA_BYTES: u64 = 4080;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requester {
@@ -69,7 +70,11 @@ pub fn takes_fresh_memory(snapshot: &Snapshot, kind: ViewKind, site: &Site) -> b
 
 /// Whether a site of the heap view is where Perl takes another arena, for any site's values.
 pub fn adds_an_arena(snapshot: &Snapshot, site: &Site) -> bool {
-    frames(snapshot, site).take(3).any(|(frame, _)| name(frame).starts_with("Perl_more_"))
+    let names: Vec<_> = frames(snapshot, site).take(3).map(|(frame, _)| name(frame)).collect();
+    // Perl 5.32 does not export the function that adds an arena of heads.
+    let is_nameless = names.starts_with(&["Perl_safesysmalloc", ""]);
+    names.iter().any(|name| name.starts_with("Perl_more_"))
+        || is_nameless && site.count.checked_mul(PERL_ARENA_BYTES) == Some(site.bytes)
 }
 
 /// The C library gives a large block a mapping of its own. Its arenas begin as reservations.
