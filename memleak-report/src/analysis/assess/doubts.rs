@@ -4,7 +4,8 @@ use super::{all_sites, is_growing};
 use crate::analysis::footprint::MIN_GAIN;
 use crate::analysis::groups;
 use crate::model::{
-    Census, Judgement, Kind, Memory, Method, Pattern, Runtime, Snapshot, Verdict, View, ViewKind,
+    Census, Footprint, Judgement, Kind, Memory, Method, Pattern, Runtime, Snapshot, Verdict, View,
+    ViewKind,
 };
 use crate::units;
 
@@ -81,6 +82,26 @@ pub fn allow_for_garbage(snapshot: &mut Snapshot) {
         && let Some(Memory { footprint: Some(footprint), .. }) = &mut snapshot.memory
     {
         groups::allow_for_garbage(&mut footprint.judgement, garbage.cast_signed());
+    }
+}
+
+/// A JIT compiler takes some megabytes in its first minutes of work, in no group and at no site.
+pub fn allow_for_warm_up(snapshot: &mut Snapshot) {
+    const BYTES: i64 = 8 << 20;
+    const SECONDS: f64 = 120.0;
+    if snapshot.comparison.is_none()
+        && snapshot.window.seconds < SECONDS
+        && !snapshot.groups().iter().any(|group| is_growing(&group.judgement))
+        && !all_sites(snapshot).any(|site| is_growing(&site.judgement))
+        && let Some(memory) = &mut snapshot.memory
+        && matches!(memory.runtime, Some(Runtime::Jvm | Runtime::V8))
+        && let Some(Footprint { judgement, .. }) = &mut memory.footprint
+        && judgement.verdict == Verdict::Growing
+        && judgement.net_bytes < Some(BYTES)
+    {
+        let evidence =
+            "a little higher, as is usual while a JIT compiler warms up; trace for longer";
+        judgement.set_pattern(Pattern::Drifting, evidence.into());
     }
 }
 

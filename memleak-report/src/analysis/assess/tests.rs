@@ -54,6 +54,17 @@ fn memory_that_climbs_in_no_site_is_a_finding() {
 }
 
 #[test]
+fn the_first_megabytes_of_a_jit_compiler_are_undecided() {
+    let verdict = |rate: f64| {
+        let mut snapshot = trace(|seconds| seconds * rate);
+        snapshot.memory.as_mut().unwrap().runtime = Some(Runtime::Jvm);
+        assessed(snapshot, 0.0)
+    };
+    assert!(!verdict(65_536.0).is_finding() && verdict(65_536.0).evidence.contains("JIT"));
+    assert!(verdict(200_000.0).is_finding());
+}
+
+#[test]
 fn anonymous_mappings_that_grow_are_the_heap_of_a_runtime_that_is_not_counted() {
     let finding = |runtime| {
         let mut snapshot = trace(|seconds| seconds * 65_536.0);
