@@ -27,8 +27,8 @@ const WITH_OVERHEAD: f64 = 1.3;
 pub fn assess(snapshot: &mut Snapshot, min_rate: f64) {
     footprint::reconstruct(snapshot);
     doubts::allow_for_garbage(snapshot);
-    doubts::allow_for_warm_up(snapshot);
     sites::square_with_kernel(snapshot);
+    doubts::allow_for_warm_up(snapshot);
     resident::set_times_to_limit(snapshot);
 
     findings::link_sites(snapshot);
