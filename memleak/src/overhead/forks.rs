@@ -20,6 +20,7 @@ pub struct Forks {
     measured: [(f64, f64); 2],
     /// The children that have been charged for.
     charged: f64,
+    /// Every fork, with the probes in or out.
     all: f64,
 }
 

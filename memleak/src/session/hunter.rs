@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use memleak_common::class::{ClassSet, SizeClass};
-use memleak_common::control::Weight;
 use memleak_common::stack::StackId;
 use memleak_process::memory::Memory;
 use memleak_report::analysis::Reading;
@@ -19,8 +18,8 @@ pub struct Hunter {
     /// `None` until there have been bursts.
     hunt: Option<Hunt>,
     classes: Option<ClassSet>,
-    /// The weight of each site's recorded blocks of each class, at the last tick.
-    allocated: FxHashMap<(StackId, SizeClass), u64>,
+    /// How many blocks of each class each site had had recorded, at the last tick.
+    allocated: FxHashMap<(StackId, SizeClass), f64>,
 }
 
 impl Hunter {
@@ -48,11 +47,11 @@ impl Hunter {
         let hunt = self.hunt.get_or_insert_default();
         let (seconds, before) = (reading.seconds, std::mem::take(&mut self.allocated));
         for (key, counters) in &reading.site_counters {
-            let (site, now) = ((key.stack, key.class), counters.allocated.weight);
+            let (site, now) = ((key.stack, key.class), counters.allocated.count());
             self.allocated.insert(site, now);
             if classes.contains(key.class) {
-                let made = now.saturating_sub(before.get(&site).copied().unwrap_or(0));
-                hunt.count_made(key.stack, key.class, made as f64 / f64::from(Weight::ONE.0));
+                let made = now - before.get(&site).copied().unwrap_or(0.0);
+                hunt.count_made(key.stack, key.class, made.max(0.0));
             }
         }
         hunt.observe(seconds, coverage, &classes, &blocks, read);
